@@ -1,0 +1,1 @@
+"""The driver, the coordinator, the shards and the runtimes that carry their messages."""

@@ -1,0 +1,1 @@
+"""Fleet: a sharded Kubernetes reconciler."""

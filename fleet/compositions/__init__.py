@@ -1,0 +1,1 @@
+"""Eno's API: synthesizers, compositions, slices and symphonies."""

@@ -1,0 +1,1 @@
+"""What every controller runs on: partitions, caches, the queue, owned resources and limits."""

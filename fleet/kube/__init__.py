@@ -1,0 +1,1 @@
+"""The API server: configuration, client, discovery, watches and Leases."""
