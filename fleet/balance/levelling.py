@@ -1,0 +1,132 @@
+"""Moves items from the heaviest shard to the lightest until the spread is under a threshold."""
+
+from bisect import bisect_left
+from enum import StrEnum
+from heapq import heapify, heappop, heappush
+
+import numpy as np
+
+from fleet.balance.units import Ints
+
+
+class Levelling(StrEnum):
+    """Which item moves next. Under both rules every move narrows the gap between its two shards."""
+
+    LEAST_WEIGHT = "least-weight"
+    """The heaviest that takes neither shard across the mean, else the lightest.
+
+    A shard with nothing to give is set aside and the others go on, so one huge item leaves no shard idle.
+    """
+
+    WIDEST_GAP = "widest-gap"
+    """The one that leaves the two shards closest, the lighter on a tie.
+
+    Levelling ends when the heaviest shard has nothing to give.
+    """
+
+
+class _Stock:
+    """Each shard's movable items as `weight << bits | index`, in order. Only a giver's are ever sorted."""
+
+    def __init__(self, units: Ints, slots: Ints, movable: Ints, shards: int) -> None:
+        self.bits = len(units).bit_length()
+        homes = slots[movable]
+        # numpy sorts integers of up to 16 bits by radix.
+        items = movable[np.argsort(homes.astype(np.min_scalar_type(shards)), kind="stable")]
+        self._keys = (units[items] << self.bits) | items
+        self._starts = [0, *np.bincount(homes, minlength=shards).cumsum().tolist()]
+        self._sorted: dict[int, list[int]] = {}
+        self.received: list[list[int]] = [[] for _ in range(shards)]
+
+    def of(self, shard: int) -> list[int]:
+        keys = self._sorted.get(shard)
+        if keys is None:
+            keys = np.sort(self._keys[self._starts[shard] : self._starts[shard + 1]]).tolist()
+            self._sorted[shard] = keys
+        if received := self.received[shard]:
+            keys += received
+            keys.sort()
+            received.clear()
+        return keys
+
+
+class _Ranking:
+    """The shards by load, the lowest first on a tie. Stale heap entries are dropped when they surface."""
+
+    def __init__(self, loads: Ints) -> None:
+        self.loads: dict[int, int] = dict(enumerate(loads.tolist()))
+        self.total = sum(self.loads.values())
+        self._rebuild()
+
+    def _rebuild(self) -> None:
+        self._light = [(load, shard) for shard, load in self.loads.items()]
+        self._heavy = [(-load, shard) for shard, load in self.loads.items()]
+        heapify(self._light)
+        heapify(self._heavy)
+
+    def ends(self) -> tuple[int, int]:
+        """The heaviest shard and the lightest."""
+        heavy, light, loads = self._heavy, self._light, self.loads
+        while loads.get(heavy[0][1]) != -heavy[0][0]:
+            heappop(heavy)
+        while loads.get(light[0][1]) != light[0][0]:
+            heappop(light)
+        return heavy[0][1], light[0][1]
+
+    def add(self, shard: int, weight: int) -> None:
+        load = self.loads[shard] = self.loads[shard] + weight
+        heappush(self._light, (load, shard))
+        heappush(self._heavy, (-load, shard))
+        if len(self._light) > 4 * len(self.loads) + 64:
+            self._rebuild()
+
+    def set_aside(self, shard: int) -> None:
+        self.total -= self.loads.pop(shard)
+
+
+def level(
+    units: Ints, slots: Ints, movable: Ints, loads: Ints, *, rule: Levelling, threshold: float, budget: int
+) -> dict[int, int]:
+    """Where the items that move end up, in at most `budget` steps. Shards are positions in `loads`.
+
+    The lightest load never falls and the heaviest never rises. So a shard that was set aside stays on top
+    with nothing to give, and levelling the result again moves nothing.
+    """
+    moved: dict[int, int] = {}
+    ranking = _Ranking(loads)
+    stock = None
+    while budget > 0:
+        giver, taker = ranking.ends()
+        high, low, shards = ranking.loads[giver], ranking.loads[taker], len(ranking.loads)
+        if high == low or (high - low) * shards / ranking.total <= threshold:
+            break
+        stock = stock or _Stock(units, slots, movable, len(loads))
+        keys, bits = stock.of(giver), stock.bits
+        if not keys or keys[0] >> bits >= high - low:
+            if rule is Levelling.WIDEST_GAP:
+                break
+            ranking.set_aside(giver)
+            continue
+        if rule is Levelling.WIDEST_GAP:
+            key = keys.pop(_nearest_half(keys, bits, high - low))
+        else:
+            mean = ranking.total // shards
+            key = keys.pop(_heaviest_within(keys, bits, min(high - mean, mean - low)))
+        stock.received[taker].append(key)
+        ranking.add(giver, -(key >> bits))
+        ranking.add(taker, key >> bits)
+        moved[key & ((1 << bits) - 1)] = taker
+        budget -= 1
+    return moved
+
+
+def _heaviest_within(keys: list[int], bits: int, room: int) -> int:
+    """The position of the first of the heaviest items that fit, or of the lightest if none does."""
+    beyond = bisect_left(keys, (room + 1) << bits)
+    return bisect_left(keys, keys[beyond - 1] >> bits << bits, hi=beyond) if beyond else 0
+
+
+def _nearest_half(keys: list[int], bits: int, gap: int) -> int:
+    below = _heaviest_within(keys, bits, gap // 2)
+    above = min(bisect_left(keys, (gap // 2 + 1) << bits), len(keys) - 1)
+    return min(below, above, key=lambda position: abs(gap - 2 * (keys[position] >> bits)))
