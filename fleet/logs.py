@@ -1,0 +1,66 @@
+"""Logs for a person to read, or for a machine. Either way no control character gets through."""
+
+import json
+import logging
+import sys
+from datetime import UTC, datetime
+
+_OWN_PACKAGES = ("fleet", "actors", "bench")
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with whatever could steer a terminal written as an escape."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+class _Text(logging.Formatter):
+    def __init__(self, process: str) -> None:
+        super().__init__()
+        self._process = process
+
+    def format(self, record: logging.LogRecord) -> str:
+        when = self.formatTime(record, "%H:%M:%S")
+        lines = [f"{when} {record.levelname.lower():<7} {self._process}: {record.getMessage()}"]
+        if record.exc_info:
+            # Indented, so that text in an exception cannot pass for a record of its own.
+            lines += [f"    {line}" for line in self.formatException(record.exc_info).split("\n")]
+        return "\n".join(map(printable, lines))
+
+
+class _Json(_Text):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "process": self._process,
+            "logger": record.name,
+            "message": record.getMessage(),
+        }
+        if record.exc_info:
+            entry["exception"] = self.formatException(record.exc_info)
+        return json.dumps(entry)
+
+
+class _Stderr(logging.Handler):
+    """Looks `sys.stderr` up for each record, because a progress bar replaces it while it shows."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            sys.stderr.write(self.format(record) + "\n")
+            sys.stderr.flush()
+        except Exception:
+            self.handleError(record)
+
+
+def configure(level: str, format: str, process: str) -> None:
+    """Send this process's logs to standard error, as "text" or "json"."""
+    handler = _Stderr()
+    handler.setFormatter(_Json(process) if format == "json" else _Text(process))
+    number = logging.getLevelNamesMapping()[level.upper()]
+    # Libraries stay at warnings: their debug lines can hold credentials and request bodies.
+    logging.basicConfig(handlers=[handler], level=max(number, logging.WARNING), force=True)
+    logging.captureWarnings(True)
+    for package in _OWN_PACKAGES:
+        logging.getLogger(package).setLevel(number)

@@ -1,0 +1,72 @@
+"""Fixtures for every test. Each test process has a control plane of its own, started on first use.
+
+The client and the control plane are imported late, so that tests of pure decisions start quickly.
+"""
+
+import contextlib
+import tempfile
+import uuid
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from fleet.kube.kinds import NAMESPACE
+
+pytest.register_assert_rewrite("support")
+
+settings.register_profile(
+    "fleet", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("fleet")
+
+
+@contextlib.contextmanager
+def temporary_plane(**options):
+    from fleet.local import ControlPlane
+
+    # Not under tmp_path, which pytest keeps: etcd's files take over 100 MB.
+    with (
+        tempfile.TemporaryDirectory(prefix="fleet-test-") as directory,
+        ControlPlane(Path(directory), **options) as plane,
+    ):
+        yield plane
+
+
+@pytest.fixture(scope="session")
+def plane():
+    """The control plane that tests share. Leave its servers running, and keep to your own namespaces."""
+    with temporary_plane(audit=True) as plane:
+        yield plane
+
+
+@pytest.fixture
+def new_plane():
+    """Starts a control plane that ends with the test: `new_plane(controller_manager=False, audit=True)`."""
+    with contextlib.ExitStack() as stack:
+        yield lambda **options: stack.enter_context(temporary_plane(**options))
+
+
+@pytest.fixture
+async def client(plane):
+    from fleet.kube.client import connect
+
+    async with connect(plane.cluster) as client:
+        yield client
+
+
+@pytest.fixture
+async def namespace(client):
+    """The name of a new namespace on `plane`."""
+    name = f"test-{uuid.uuid4().hex[:10]}"
+    await client.create(NAMESPACE, {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+    return name
+
+
+@pytest.fixture(scope="session")
+def upstream(pytestconfig):
+    """Other projects' CRDs and examples, which compatibility is tested against."""
+    path = pytestconfig.rootpath.parent / "shared" / "upstream"
+    if not path.is_dir():
+        pytest.skip("needs other projects' CRDs and examples in ../shared/upstream, beside the checkout")
+    return path
