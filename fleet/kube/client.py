@@ -1,0 +1,401 @@
+"""The API server's verbs, on plain dicts."""
+
+import asyncio
+import builtins
+import random
+import re
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from typing import Any
+from urllib.parse import quote
+
+import orjson
+
+from fleet.kube.config import Cluster
+from fleet.kube.credentials import Credentials
+from fleet.kube.decoding import LineDecoder, ListDecoder, decode
+from fleet.kube.duration import format_duration
+from fleet.kube.errors import Invalid, NotFound, Unreachable, from_status
+from fleet.kube.kinds import Kind, Obj
+from fleet.kube.transport import FAILURES, Call, Gate, Observer, Transport
+
+JSON = "application/json"
+_APPLY = "application/apply-patch+yaml"
+_MERGE_PATCH = "application/merge-patch+json"
+_JSON_PATCH = "application/json-patch+json"
+# An aggregated API may not offer metadata alone.
+_METADATA = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{JSON}"
+_METADATA_LIST = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
+_NOT_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+_CHUNK = 128 * 1024
+"""How much of a stream is parsed before other tasks get a turn: a millisecond or two."""
+
+
+@asynccontextmanager
+async def connect(
+    cluster: Cluster, *, gate: Gate | None = None, observe: Observer | None = None, qps: float = 0
+) -> AsyncIterator["Client"]:
+    """A client with connections of its own. Sends nothing yet; raises UserError for a bad kubeconfig.
+
+    `gate` is awaited just before each attempt at a write goes on the wire, and may block or raise. A dry
+    run is not a write. `observe` gets the verb, kind and status of each attempt, or 0 if there was no answer.
+    """
+    transport = Transport(await Credentials.load(cluster), gate, observe, qps)
+    try:
+        yield Client(transport)
+    finally:
+        await transport.close()
+
+
+class Client:
+    """Every method raises KubeError when it fails.
+
+    A request waits out 429s for up to a minute, and is repeated with renewed credentials after a 401. If a
+    kept connection breaks under it, it is sent once more, unless doing it twice could differ from doing
+    it once. A write with a `timeout` tells the server to give up after that many seconds, waits out 429s no
+    longer than that, and is never sent again after an unknown outcome.
+    """
+
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+        self.server = transport.server
+        self.watch_seconds = 60
+        """A watch asks to be ended after one to one and a half times this. Longer silence is a failure."""
+
+    @property
+    def qps(self) -> float:
+        """The most requests a second, watches aside. 0 means no limit."""
+        return self._transport.qps
+
+    @qps.setter
+    def qps(self, value: float) -> None:
+        self._transport.qps = value
+
+    async def get(self, kind: Kind, namespace: str, name: str, *, metadata_only: bool = False) -> Obj:
+        accept = _METADATA if metadata_only else JSON
+        call = Call("GET", _object_path(kind, namespace, name), {"Accept": accept}, "get", kind.kind)
+        obj = await self._send(call, kind)
+        return _typed(obj, kind) if metadata_only else obj
+
+    async def find(self, kind: Kind, namespace: str, name: str, *, metadata_only: bool = False) -> Obj | None:
+        """None proves that the object is absent. A path that is not served still raises NotFound."""
+        try:
+            return await self.get(kind, namespace, name, metadata_only=metadata_only)
+        except NotFound as error:
+            if error.names(name):
+                return None
+            raise
+
+    async def create(
+        self, kind: Kind, obj: Obj, *, timeout: float | None = None, manager: str = "fleet"
+    ) -> Obj:
+        namespace, name = _identity(obj)
+        path = kind.path(_segment(namespace, "namespace") if kind.namespaced else "")
+        call = _write("POST", "create", kind, path, obj, JSON, timeout, {"fieldManager": manager})
+        call.repeatable &= bool(name)
+        return await self._send(call, kind)
+
+    async def replace(
+        self,
+        kind: Kind,
+        obj: Obj,
+        *,
+        subresource: str = "",
+        dry_run: bool = False,
+        timeout: float | None = None,
+        manager: str = "fleet",
+    ) -> Obj:
+        path = _object_path(kind, *_identity(obj), subresource)
+        call = _write("PUT", "update", kind, path, obj, JSON, timeout, {"fieldManager": manager}, dry_run)
+        return await self._send(call, kind)
+
+    async def apply(
+        self,
+        kind: Kind,
+        obj: Obj,
+        *,
+        manager: str = "fleet",
+        dry_run: bool = False,
+        timeout: float | None = None,
+    ) -> Obj:
+        """Server-side apply, taking fields from other managers where they conflict."""
+        path = _object_path(kind, *_identity(obj))
+        params = {"fieldManager": manager, "force": "true"}
+        return await self._send(
+            _write("PATCH", "apply", kind, path, obj, _APPLY, timeout, params, dry_run), kind
+        )
+
+    async def patch(
+        self,
+        kind: Kind,
+        namespace: str,
+        name: str,
+        patch: Obj | builtins.list[Obj],
+        *,
+        subresource: str = "",
+        dry_run: bool = False,
+        timeout: float | None = None,
+        manager: str = "fleet",
+    ) -> Obj:
+        """A merge patch if it is a dict, a JSON patch if it is a list."""
+        merge = isinstance(patch, dict)
+        path = _object_path(kind, namespace, name, subresource)
+        media = _MERGE_PATCH if merge else _JSON_PATCH
+        call = _write("PATCH", "patch", kind, path, patch, media, timeout, {"fieldManager": manager}, dry_run)
+        call.repeatable &= merge or dry_run
+        return await self._send(call, kind)
+
+    async def delete(
+        self,
+        kind: Kind,
+        namespace: str,
+        name: str,
+        *,
+        uid: str = "",
+        resource_version: str = "",
+        propagation: str = "Background",
+        timeout: float | None = None,
+        manager: str = "fleet",
+    ) -> Obj:
+        """Returns the object or a Status, as the server chooses. A delete records no `manager`."""
+        conditions = {
+            key: value for key, value in (("uid", uid), ("resourceVersion", resource_version)) if value
+        }
+        options = {"propagationPolicy": propagation, "preconditions": conditions}
+        path = _object_path(kind, namespace, name)
+        return await self._send(_write("DELETE", "delete", kind, path, options, JSON, timeout, {}), kind)
+
+    async def list(
+        self,
+        kind: Kind,
+        each: Callable[[Obj], None],
+        *,
+        namespace: str = "",
+        labels: str = "",
+        fields: str = "",
+        metadata_only: bool = False,
+        not_older_than: int | None = 0,
+    ) -> int:
+        """Hands each item to `each` as it arrives, and returns the list's resourceVersion.
+
+        `not_older_than` is 0 for any state of the server's watch cache, and None for a consistent read.
+        """
+        params = {"labelSelector": labels, "fieldSelector": fields}
+        if not_older_than is not None:
+            params |= {"resourceVersion": str(not_older_than), "resourceVersionMatch": "NotOlderThan"}
+        headers = {"Accept": _METADATA_LIST if metadata_only else JSON}
+        call = Call("GET", _collection(kind, namespace, params), headers, "list", kind.kind, stream=True)
+        response, _ = await self._transport.send(call)
+        decoder = ListDecoder()
+        try:
+            while True:
+                try:
+                    data = await response.content.read(_CHUNK)
+                except FAILURES as error:
+                    raise self._transport.broken(error) from error
+                for item in decoder.feed(data):
+                    each(_typed(item, kind))
+                if not data:
+                    break
+                await asyncio.sleep(0)
+        finally:
+            response.close()
+        try:
+            return decoder.version()
+        except ValueError:
+            raise self._garbled() from None
+
+    async def items(
+        self,
+        kind: Kind,
+        *,
+        namespace: str = "",
+        labels: str = "",
+        fields: str = "",
+        metadata_only: bool = False,
+    ) -> builtins.list[Obj]:
+        """A consistent list, all in memory."""
+        items: list[Obj] = []
+        await self.list(
+            kind,
+            items.append,
+            namespace=namespace,
+            labels=labels,
+            fields=fields,
+            metadata_only=metadata_only,
+            not_older_than=None,
+        )
+        return items
+
+    async def watch(
+        self,
+        kind: Kind,
+        version: int,
+        *,
+        namespace: str = "",
+        labels: str = "",
+        fields: str = "",
+        metadata_only: bool = False,
+    ) -> AsyncGenerator[tuple[str, Obj], None]:
+        """The events after `version`, bookmarks included, until the server ends this one request."""
+        seconds = random.randint(self.watch_seconds, self.watch_seconds * 3 // 2)
+        params = {
+            "watch": "true",
+            "resourceVersion": str(version),
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(seconds),
+            "labelSelector": labels,
+            "fieldSelector": fields,
+        }
+        target, headers = (
+            _collection(kind, namespace, params),
+            {"Accept": _METADATA if metadata_only else JSON},
+        )
+        call = Call("GET", target, headers, "watch", kind.kind, timeout=seconds, stream=True)
+        response, _ = await self._transport.send(call)
+        decoder = LineDecoder()
+        try:
+            while data := await response.content.read(_CHUNK):
+                for event in decoder.feed(data):
+                    if event["type"] == "ERROR":
+                        raise from_status(event["object"])
+                    yield event["type"], _typed(event["object"], kind) if metadata_only else event["object"]
+                if len(data) == _CHUNK:
+                    await asyncio.sleep(0)
+        except FAILURES as error:
+            raise self._transport.broken(error) from error
+        except (ValueError, KeyError):
+            raise self._garbled() from None
+        finally:
+            response.close()
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        params: Mapping[str, str] | None = None,
+        body: Any = None,
+        accept: str = JSON,
+        content_type: str = JSON,
+        timeout: float | None = None,
+        write: bool | None = None,
+    ) -> Obj:
+        """Any other request that is answered in JSON. All but a GET is a write, unless `write` says otherwise."""
+        return await self._send(_other(method, path, params, body, accept, content_type, timeout, write))
+
+    async def read(
+        self, path: str, *, params: Mapping[str, str] | None = None, timeout: float | None = None
+    ) -> bytes:
+        """A GET that is not answered in JSON, such as a Pod's log or `/readyz`."""
+        _, body = await self._transport.send(_other("GET", path, params, None, "*/*", JSON, timeout, False))
+        return body
+
+    async def _send(self, call: Call, kind: Kind | None = None) -> Obj:
+        try:
+            _, body = await self._transport.send(call)
+        except NotFound as error:
+            error.plural = kind.plural if kind else ""
+            raise
+        try:
+            return decode(body)
+        except ValueError:
+            raise self._garbled() from None
+
+    def _garbled(self) -> Unreachable:
+        return Unreachable(f"{self.server} did not answer as a Kubernetes API server does")
+
+
+def _write(
+    method: str,
+    verb: str,
+    kind: Kind,
+    path: str,
+    body: Any,
+    media: str,
+    timeout: float | None,
+    params: dict[str, str],
+    dry_run: bool = False,
+) -> Call:
+    if dry_run:
+        params["dryRun"], verb = "All", "dry-run"
+    target = _target(path, params, timeout)
+    headers = {"Accept": JSON, "Content-Type": media}
+    data = _encode(body)
+    if media == _APPLY:
+        data = _yaml_safe(data)
+    return Call(method, target, headers, verb, kind.kind, data, not dry_run, timeout is None, timeout)
+
+
+def _other(
+    method: str,
+    path: str,
+    params: Mapping[str, str] | None,
+    body: Any,
+    accept: str,
+    media: str,
+    timeout: float | None,
+    write: bool | None,
+) -> Call:
+    if not path.startswith("/") or not {".", ".."}.isdisjoint(path.split("/")):
+        raise Invalid(400, "BadRequest", f"{path!r} is not a path on the API server")
+    write = method != "GET" if write is None else write
+    target = _target(quote(path, safe="/%:"), params or {}, timeout)
+    headers = {"Accept": accept, "Content-Type": media}
+    data = None if body is None else _encode(body)
+    return Call(method, target, headers, method.lower(), "", data, write, not write, timeout)
+
+
+def _encode(body: Any) -> bytes:
+    try:
+        return orjson.dumps(body, option=orjson.OPT_UTC_Z)
+    except orjson.JSONEncodeError as error:
+        raise Invalid(400, "BadRequest", f"the object cannot be written as JSON: {error}") from None
+
+
+def _yaml_safe(data: bytes) -> bytes:
+    """The server reads an apply as YAML, which rejects or folds some characters that JSON leaves bare."""
+    if data.isascii() and b"\x7f" not in data:
+        return data
+    return _NOT_YAML.sub(lambda match: f"\\u{ord(match[0]):04x}", data.decode()).encode()
+
+
+def _target(path: str, params: Mapping[str, str], timeout: float | None = None) -> str:
+    query = [f"{key}={quote(str(value), safe=',')}" for key, value in params.items() if value != ""]
+    if timeout is not None:
+        query.append(f"timeout={format_duration(timeout)}")
+    return f"{path}?{'&'.join(query)}" if query else path
+
+
+def _collection(kind: Kind, namespace: str, params: Mapping[str, str]) -> str:
+    return _target(kind.path(namespace and _segment(namespace, "namespace")), params)
+
+
+def _object_path(kind: Kind, namespace: str, name: str, subresource: str = "") -> str:
+    namespace = _segment(namespace, "namespace") if kind.namespaced else ""
+    return kind.path(namespace, _segment(name, "name"), subresource and _segment(subresource, "subresource"))
+
+
+def _segment(value: object, what: str) -> str:
+    """Escaping is not enough: the server decodes `%2F` before it routes, and no name means every object."""
+    if not value:
+        raise Invalid(400, "BadRequest", f"the {what} may not be empty")
+    if (
+        not isinstance(value, str)
+        or value in (".", "..")
+        or "/" in value
+        or "%" in value
+        or len(value) > 1024
+    ):
+        raise Invalid(400, "BadRequest", f"{str(value)[:80]!r} is not a valid {what}")
+    return value
+
+
+def _identity(obj: Obj) -> tuple[str, str]:
+    metadata = obj.get("metadata") or {}
+    return metadata.get("namespace", ""), metadata.get("name", "")
+
+
+def _typed(obj: Obj, kind: Kind) -> Obj:
+    obj["apiVersion"], obj["kind"] = kind.api_version, kind.kind
+    return obj

@@ -1,0 +1,105 @@
+"""Label selectors, in the syntax of `kubectl -l`."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+MAX_LENGTH = 16 * 1024
+
+_WORD = r"[^\s=!(),<>]"
+_REQUIREMENT = re.compile(
+    rf"""\s*+(?:
+        !\s*+(?P<absent>{_WORD}++)
+      | (?P<key>{_WORD}++) (?:
+            \s*+(?P<operator>==|=|!=|<|>)\s*+(?P<value>{_WORD}*+)
+          | \s++(?P<membership>in|notin)\s*+\((?P<values>[^()]*+)\)
+        )?
+    )\s*+(?P<end>,|\Z)""",
+    re.VERBOSE,
+)
+_NAME = re.compile(r"[A-Za-z0-9](?:[-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?")
+_PREFIX = re.compile(r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?(?:\.[a-z0-9](?:[-a-z0-9]*[a-z0-9])?)*")
+_INTEGER = re.compile(r"[0-9]{1,19}")
+
+
+@dataclass(frozen=True, slots=True)
+class Requirement:
+    key: str
+    operator: str
+    """One of `=`, `!=`, `in`, `notin`, `<`, `>`, `!` (absent), or empty (present)."""
+    values: frozenset[str] = frozenset()
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        value = labels.get(self.key)
+        match self.operator:
+            case "=" | "in":
+                return value in self.values
+            case "!=" | "notin":
+                return value not in self.values
+            case "<" | ">":
+                if value is None or not _is_integer(value):
+                    return False
+                (bound,) = self.values
+                return int(value) < int(bound) if self.operator == "<" else int(value) > int(bound)
+            case _:
+                return (value is None) == (self.operator == "!")
+
+    def __str__(self) -> str:
+        values = ",".join(sorted(self.values))
+        if self.operator in ("in", "notin"):
+            return f"{self.key} {self.operator} ({values})"
+        return f"!{self.key}" if self.operator == "!" else f"{self.key}{self.operator}{values}"
+
+
+@dataclass(frozen=True, slots=True)
+class Selector:
+    """Requirements that must all hold. With none, everything matches."""
+
+    requirements: tuple[Requirement, ...] = ()
+
+    def matches(self, labels: Mapping[str, str] | None) -> bool:
+        return all(requirement.matches(labels or {}) for requirement in self.requirements)
+
+    def __str__(self) -> str:
+        return ",".join(map(str, self.requirements))
+
+
+def parse_selector(text: str) -> Selector:
+    """Raises ValueError for what the API server would refuse."""
+    if len(text) > MAX_LENGTH:
+        raise ValueError(f"a label selector may have at most {MAX_LENGTH} characters")
+    requirements = []
+    position, more = 0, bool(text.strip())
+    while more:
+        match = _REQUIREMENT.match(text, position)
+        if match is None:
+            raise ValueError(
+                f"{text[:80]!r} is not a label selector: at character {position + 1}, "
+                "expected key, !key, key=value, key!=value, key in (a,b) or key notin (a,b)"
+            )
+        requirements.append(_requirement(match))
+        position, more = match.end(), bool(match["end"])
+    return Selector(tuple(requirements))
+
+
+def _requirement(match: re.Match[str]) -> Requirement:
+    key = match["absent"] or match["key"]
+    prefix, slash, name = key.rpartition("/")
+    if not _NAME.fullmatch(name) or (slash and (len(prefix) > 253 or not _PREFIX.fullmatch(prefix))):
+        raise ValueError(f"{key[:80]!r} is not a valid label key")
+    if match["membership"]:
+        operator, values = match["membership"], [value.strip() for value in match["values"].split(",")]
+    elif match["operator"]:
+        operator, values = match["operator"].replace("==", "="), [match["value"]]
+    else:
+        operator, values = "!" if match["absent"] else "", []
+    for value in values:
+        if value and not _NAME.fullmatch(value):
+            raise ValueError(f"{value[:80]!r} is not a valid label value")
+        if operator in ("<", ">") and not _is_integer(value):
+            raise ValueError(f"{key}{operator} needs a whole number")
+    return Requirement(key, operator, frozenset(values))
+
+
+def _is_integer(text: str) -> bool:
+    return _INTEGER.fullmatch(text) is not None and int(text) < 2**63
