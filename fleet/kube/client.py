@@ -281,7 +281,7 @@ class Client:
         timeout: float | None = None,
         write: bool | None = None,
     ) -> Obj:
-        """Any other request that is answered in JSON. All but a GET is a write, unless `write` says otherwise."""
+        """Any other request with a JSON answer. All but a GET is a write, unless `write` says otherwise."""
         return await self._send(_other(method, path, params, body, accept, content_type, timeout, write))
 
     async def read(

@@ -2,8 +2,10 @@
 
 import asyncio
 import base64
+import importlib
 import math
 import os
+import ssl
 import sys
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -125,8 +127,7 @@ async def run_provider(provider: AuthProvider, profile: Profile) -> Issued:
 
 def _oidc_token(provider: AuthProvider, kubeconfig: Path) -> str:
     # Importing this takes a second, which only these users should pay.
-    from kubernetes.client import Configuration
-    from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
+    loader = importlib.import_module("kubernetes.config.kube_config")
 
     config = dict(provider.config)
     # Told of no authority, the loader would send the refresh token without verifying the issuer.
@@ -137,10 +138,10 @@ def _oidc_token(provider: AuthProvider, kubeconfig: Path) -> str:
         "users": [{"name": "oidc", "user": {"auth-provider": {"name": "oidc", "config": config}}}],
     }
     try:
-        KubeConfigLoader(alone, "oidc").load_and_set(Configuration())
+        loader.KubeConfigLoader(alone, "oidc").load_and_set(loader.Configuration())
         if config["id-token"] != provider.config["id-token"]:
             # An issuer may accept each refresh token only once, so kubectl needs the new one too.
-            file = KubeConfigMerger(str(kubeconfig))
+            file = loader.KubeConfigMerger(str(kubeconfig))
             for user in file.config_files[str(kubeconfig)]["users"]:
                 stored = user["user"].get("auth-provider", {}).get("config")
                 if stored == provider.config:
@@ -152,7 +153,5 @@ def _oidc_token(provider: AuthProvider, kubeconfig: Path) -> str:
 
 
 def _system_authorities() -> str:
-    import ssl
-
     paths = ssl.get_default_verify_paths()
     return paths.cafile or paths.openssl_cafile
