@@ -46,9 +46,10 @@ class ControlPlane:
         binaries: Path | None = None,
         controller_manager: bool = True,
         audit: bool = False,
+        kubeconfig: str = "kubeconfig",
     ) -> None:
         self.directory = directory.absolute()
-        self.kubeconfig = self.directory / "kubeconfig"
+        self.kubeconfig = self.directory / kubeconfig
         self.cluster = Cluster(kubeconfig=str(self.kubeconfig))
         self.audit_log = self.directory / "logs" / "audit.jsonl"
         self._binaries = locate(binaries)

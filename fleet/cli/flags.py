@@ -1,0 +1,52 @@
+"""Flags that many commands have, and the syntax of their values."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import typer
+
+from fleet.errors import UserError
+from fleet.kube.config import Cluster
+from fleet.kube.duration import parse_duration
+
+OutputFlag = Annotated[Literal["text", "json"], typer.Option("--output", "-o", help="Output format.")]
+
+
+def flag(panel: str, help: str, metavar: str | None = None, *names: str, **settings: Any) -> Any:
+    """A flag that `--help` lists under the heading `panel`."""
+    return typer.Option(*names, help=help, metavar=metavar, rich_help_panel=panel, **settings)
+
+
+@dataclass(frozen=True)
+class ClusterFlags:
+    kubeconfig: Annotated[
+        str | None, flag("Cluster", "By default as kubectl finds it, then the Pod's own account.", "FILE")
+    ] = None
+    context: Annotated[str | None, flag("Cluster", "A context other than the current one.", "NAME")] = None
+
+    def cluster(self) -> Cluster:
+        return Cluster(self.kubeconfig or None, self.context or None).resolved()
+
+
+def seconds(name: str, text: str, *, least: str = "0") -> float:
+    try:
+        value = parse_duration(text.strip())
+    except ValueError as error:
+        raise UserError(f"{name}: {error}") from None
+    if value < parse_duration(least):
+        raise UserError(f"{name} must be at least {least}, not {text}")
+    return value
+
+
+def names(values: Iterable[str] | None) -> tuple[str, ...]:
+    """The items of a flag that may be repeated or separated by commas, each once."""
+    return tuple(dict.fromkeys(name for value in values or () for name in value.replace(",", " ").split()))
+
+
+def host_and_port(name: str, text: str) -> tuple[str, int]:
+    """As in Go, `:8080` is every interface."""
+    host, colon, port = text.strip().rpartition(":")
+    if not (colon and port.isdecimal() and len(port) <= 5 and int(port) <= 65535):
+        raise UserError(f"{name} must be HOST:PORT, such as 127.0.0.1:8080, not {text!r}")
+    return host.removeprefix("[").removesuffix("]") or "0.0.0.0", int(port)
