@@ -26,14 +26,18 @@ class Levelling(StrEnum):
 
 
 class _Stock:
-    """Each shard's movable items as `weight << bits | index`, in order. Only a giver's are ever sorted."""
+    """Each shard's movable items as `weight << bits | ~index`, in order. Only a giver's are ever sorted.
+
+    The index is inverted so that the first of many equal items comes last, where a list pops cheaply.
+    """
 
     def __init__(self, units: Ints, slots: Ints, movable: Ints, shards: int) -> None:
         self.bits = len(units).bit_length()
+        self.mask = (1 << self.bits) - 1
         homes = slots[movable]
         # numpy sorts integers of up to 16 bits by radix.
         items = movable[np.argsort(homes.astype(np.min_scalar_type(shards)), kind="stable")]
-        self._keys = (units[items] << self.bits) | items
+        self._keys = (units[items] << self.bits) | (items ^ self.mask)
         self._starts = [0, *np.bincount(homes, minlength=shards).cumsum().tolist()]
         self._sorted: dict[int, list[int]] = {}
         self.received: list[list[int]] = [[] for _ in range(shards)]
@@ -115,18 +119,19 @@ def level(
         stock.received[taker].append(key)
         ranking.add(giver, -(key >> bits))
         ranking.add(taker, key >> bits)
-        moved[key & ((1 << bits) - 1)] = taker
+        moved[~key & stock.mask] = taker
         budget -= 1
     return moved
 
 
 def _heaviest_within(keys: list[int], bits: int, room: int) -> int:
-    """The position of the first of the heaviest items that fit, or of the lightest if none does."""
-    beyond = bisect_left(keys, (room + 1) << bits)
-    return bisect_left(keys, keys[beyond - 1] >> bits << bits, hi=beyond) if beyond else 0
+    """The position of the heaviest item that fits, or of the lightest if none does."""
+    return bisect_left(keys, (max(room, keys[0] >> bits) + 1) << bits) - 1
 
 
 def _nearest_half(keys: list[int], bits: int, gap: int) -> int:
     below = _heaviest_within(keys, bits, gap // 2)
-    above = min(bisect_left(keys, (gap // 2 + 1) << bits), len(keys) - 1)
+    if below + 1 == len(keys):
+        return below
+    above = _heaviest_within(keys, bits, keys[below + 1] >> bits)
     return min(below, above, key=lambda position: abs(gap - 2 * (keys[position] >> bits)))

@@ -12,10 +12,13 @@ class Demand:
     per_shard: float
     grow_above: float = 1.2
     shrink_below: float = 0.6
+    pieces: int | None = None
+    """Into how many parts the amount divides at most. More shards than that would not help."""
 
     @property
     def shards(self) -> int:
-        return math.ceil(self.amount / self.per_shard)
+        needed = math.ceil(self.amount / self.per_shard)
+        return needed if self.pieces is None else min(needed, self.pieces)
 
 
 def shard_count(present: int, *demands: Demand, most: int) -> int:
@@ -28,7 +31,8 @@ def shard_count(present: int, *demands: Demand, most: int) -> int:
     if present < 1:
         return wanted
     if wanted > present:
-        change = any(each.amount > each.per_shard * each.grow_above * present for each in demands)
+        short = (each for each in demands if each.shards > present)
+        change = any(each.amount / present / each.per_shard > each.grow_above for each in short)
     else:
-        change = all(each.amount < each.per_shard * each.shrink_below * present for each in demands)
+        change = all(each.amount / present / each.per_shard < each.shrink_below for each in demands)
     return wanted if change else min(present, most)
