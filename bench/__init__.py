@@ -1,1 +1,6 @@
 """The benchmark suites, one module each."""
+
+from typing import Final
+
+SUITES: Final = ("placement",)
+"""Each names a module of this package that defines `SUITE`, a `bench.suite.Suite`."""

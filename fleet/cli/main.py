@@ -21,6 +21,8 @@ COMMANDS = {
     "run": "Run the controllers against a cluster.",
     "status": "Show the fleet at a glance.",
     "crds": "Print the CustomResourceDefinitions as YAML.",
+    "place": "Plan which tenant goes to which shard, without a cluster.",
+    "bench": "Run a benchmark suite.",
 }
 
 _HELP_FLAGS = ["-h", "--help"]

@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+from rich.console import Console
+
+from bench import placement, report
+from bench.suite import Run, WrongResult, run_suite
+from fleet.balance import Plan
+
+
+@pytest.fixture
+def run():
+    run = Run("sample", {"size": 5}, repeats=3, quick=False)
+    run.record("time", [3, 1, 8], "s", at_most=2)
+    run.record("rate", [7], "1/s", at_least=7)
+    run.record("lost", [0], "objects", at_most=0)
+    run.record("aside", [1], "s")
+    return run
+
+
+def test_json_judges_the_median_against_the_target(run):
+    time, rate, lost, aside = report.as_json([run])["results"]
+    assert (time["value"], time["min"], time["max"], time["target"], time["met"]) == (3, 1, 8, 2, False)
+    assert (rate["bound"], rate["met"]) == ("at least", True)
+    assert (lost["target"], lost["met"]) == (0, True)
+    assert aside == {"suite": "sample", "name": "aside", "value": 1, "unit": "s", "min": 1, "max": 1}
+
+
+def test_the_table_shows_a_miss_as_a_miss(run):
+    console = Console(record=True, width=100)
+    console.print(report.as_tables([run]))
+    assert "time 3 s 1 to 8 at most 2: MISSED" in " ".join(console.export_text().split())
+
+
+def test_a_wrong_plan_yields_no_figures(monkeypatch):
+    def all_on_one_shard(weights, *_, **__):
+        return Plan(np.zeros(len(weights), np.int64), np.arange(len(weights)))
+
+    monkeypatch.setattr(placement, "place", all_on_one_shard)
+    with pytest.raises(WrongResult, match="as even as the heap's"):
+        run_suite("placement", {}, repeats=None, quick=True)
