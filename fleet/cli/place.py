@@ -3,12 +3,13 @@
 import math
 import sys
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import orjson
 import typer
 
 from fleet import balance
+from fleet.cli.flags import OutputFlag
 from fleet.cli.tenant_file import MAX_SHARDS, Tenants, read_tenants
 from fleet.errors import UserError
 from fleet.logs import printable
@@ -24,9 +25,7 @@ def command(
         float,
         typer.Option(help="Move tenants while (heaviest - lightest) / mean is above this; 0 for never."),
     ] = 0.25,
-    output: Annotated[
-        Literal["text", "json"], typer.Option("--output", "-o", help="Output format.")
-    ] = "text",
+    output: OutputFlag = "text",
 ) -> None:
     """Plan which tenant goes to which shard, without a cluster."""
     if not 0 <= threshold < math.inf:
