@@ -1,11 +1,14 @@
 """The kinds of `eno.azure.io/v1` as typed values. The CRDs are generated from them."""
 
+# msgspec copies an empty default for each instance.
+# ruff: noqa: RUF012
+
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 
-from fleet.kube.kinds import Kind
+from fleet.kube.kinds import Kind, Obj
 from fleet.kube.meta import Partial, Record
 from fleet.kube.schema import about, rule
 
@@ -18,6 +21,9 @@ SLICE = Kind("eno.azure.io", "v1", "ResourceSlice", "resourceslices")
 SYMPHONY = Kind("eno.azure.io", "v1", "Symphony", "symphonies")
 
 MAX_SLICE_BYTES = 512 * 1024
+
+_Typed = TypeVar("_Typed", bound=Partial)
+_TIMES = frozenset(("initialized", "synthesized", "reconciled", "ready", "canceled", "lastTransitionTime"))
 
 
 class SynthesizerRef(Record, frozen=True):
@@ -300,3 +306,27 @@ class Symphony(Partial, frozen=True):
 
     spec: SymphonySpec = SymphonySpec()
     status: SymphonyStatus = SymphonyStatus()
+
+
+def parse(obj: Obj, kind: type[_Typed]) -> _Typed:
+    """Never fails on a stored object. The server takes times that are not RFC 3339; they read as unset."""
+    try:
+        return msgspec.convert(obj, kind)
+    except msgspec.ValidationError:
+        return msgspec.convert({**obj, "status": _without_odd_times(obj.get("status", {}))}, kind)
+
+
+def _without_odd_times(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_without_odd_times(member) for member in value]
+    if isinstance(value, dict):
+        return {k: _without_odd_times(v) for k, v in value.items() if not (k in _TIMES and _is_odd_time(v))}
+    return value
+
+
+def _is_odd_time(value: Any) -> bool:
+    try:
+        msgspec.convert(value, datetime | bool)
+    except msgspec.ValidationError:
+        return True
+    return False

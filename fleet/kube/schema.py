@@ -41,7 +41,7 @@ class Column:
 
 
 def about(description: str, *, required: bool = False, schema: Obj | None = None) -> msgspec.Meta:
-    """Describes a field, in `Annotated`. The API server enforces `required` and `schema`; parsing does not."""
+    """Describes a field, in `Annotated`. Only the API server enforces `required` and `schema`."""
     return msgspec.Meta(description=description, extra_json_schema=schema, extra={"required": required})
 
 

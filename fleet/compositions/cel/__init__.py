@@ -1,0 +1,1 @@
+"""The expressions in readiness checks and overrides."""

@@ -1,0 +1,130 @@
+"""The syntax tree of a compiled expression, read from its `cel.expr.CheckedExpr` encoding.
+
+The CEL library exposes the tree in no other form, and ships no Python classes for that message.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TypeAlias
+
+
+@dataclass(frozen=True, slots=True)
+class Constant:
+    value: str | int | None
+    """None for a constant that is neither text nor an integer."""
+
+
+@dataclass(frozen=True, slots=True)
+class Read:
+    """A variable and the constant keys that follow it, such as `self.data["a"]`."""
+
+    path: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """A function or operator. A receiver is the first argument; `[]` and `{}` build a list and a map."""
+
+    function: str
+    arguments: tuple["Node", ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Loop:
+    """What a macro such as `all` or `map` expands to."""
+
+    variable: str
+    over: "Node"
+    accumulator: str
+    initial: "Node"
+    step: "Node"
+    result: "Node"
+
+
+Node: TypeAlias = Constant | Read | Call | Loop
+_Message: TypeAlias = defaultdict[int, list[bytes]]
+
+INDEX = "_[_]"
+
+
+def read_tree(serialized: bytes) -> Node:
+    checked = _decode(_decode(serialized)[2][0])
+    return _node(checked[4][0])
+
+
+def reads(node: Node) -> Iterator[tuple[str, ...]]:
+    """The path of every variable that the expression reads."""
+    match node:
+        case Read():
+            yield node.path
+        case Call():
+            for argument in node.arguments:
+                yield from reads(argument)
+        case Loop():
+            for part in (node.over, node.initial, node.step, node.result):
+                yield from reads(part)
+
+
+def _node(encoded: bytes) -> Node:
+    number, (body,) = next((number, body) for number, body in _decode(encoded).items() if number != 2)
+    part = _decode(body)
+    match number:
+        case 3:
+            return _constant(part)
+        case 4:
+            return Read((part[1][0].decode().removeprefix("."),))
+        case 5:
+            return _index(_node(part[1][0]), Constant(part[2][0].decode()))
+        case 6:
+            function, arguments = part[2][0].decode(), tuple(map(_node, part[1] + part[3]))
+            return _index(*arguments) if function == INDEX else Call(function, arguments)
+        case 7:
+            return Call("[]", tuple(map(_node, part[1])))
+        case 8:
+            entries = map(_decode, part[2])
+            return Call("{}", tuple(_node(side) for entry in entries for side in entry[3] + entry[4]))
+    over, initial, step, result = (_node(part[field][0]) for field in (2, 4, 6, 7))
+    return Loop(part[1][0].decode(), over, part[3][0].decode(), initial, step, result)
+
+
+def _constant(constant: _Message) -> Constant:
+    if text := constant[6] + constant[7]:
+        return Constant(text[0].decode(errors="replace"))
+    if integer := constant[3] + constant[4]:
+        return Constant(_varint(integer[0], 0)[0])
+    return Constant(None)
+
+
+def _index(container: Node, key: Node) -> Node:
+    if isinstance(container, Read) and isinstance(key, Constant) and isinstance(key.value, str):
+        return Read((*container.path, key.value))
+    return Call(INDEX, (container, key))
+
+
+def _decode(data: bytes) -> _Message:
+    """The fields of a protobuf message by number, each still encoded."""
+    message: _Message = defaultdict(list)
+    at = 0
+    while at < len(data):
+        tag, start = _varint(data, at)
+        match tag & 7:
+            case 0:
+                at = _varint(data, start)[1]
+            case 2:
+                length, start = _varint(data, start)
+                at = start + length
+            case wire_type:
+                at = start + (8 if wire_type == 1 else 4)
+        message[tag >> 3].append(data[start:at])
+    return message
+
+
+def _varint(data: bytes, at: int) -> tuple[int, int]:
+    value = shift = 0
+    while True:
+        byte = data[at]
+        value |= (byte & 0x7F) << shift
+        at, shift = at + 1, shift + 7
+        if byte < 0x80:
+            return value, at

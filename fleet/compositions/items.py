@@ -1,0 +1,132 @@
+"""The items of a synthesizer's output, checked one by one."""
+
+import re
+from typing import Any, NamedTuple
+
+import orjson
+
+from fleet.compositions.api import MAX_SLICE_BYTES
+from fleet.compositions.directives import is_patch, parse_directives
+from fleet.compositions.redaction import Redactor
+from fleet.kube.kinds import Obj, group_of
+
+MAX_MANIFEST_BYTES = MAX_SLICE_BYTES - 4096
+"""Leaves room for the slice's own metadata."""
+
+_API_VERSION = re.compile(r"([A-Za-z0-9][A-Za-z0-9.-]{0,252}/)?[A-Za-z0-9][A-Za-z0-9-]{0,62}")
+_KIND = re.compile(r"[A-Za-z][A-Za-z0-9-]{0,62}")
+_PATH_SEGMENT = re.compile(r"(?!\.\.?\Z)[^/%\x00-\x1f\x7f-\x9f]{1,1024}")
+_OPERATIONS = ("add", "remove", "replace", "move", "copy", "test")
+_ESCAPED_BY_GO = "<>&\u2028\u2029"
+
+
+class Item(NamedTuple):
+    api_version: str
+    kind: str
+    namespace: str
+    name: str
+    manifest: str
+    """Compact JSON, with its annotations still on."""
+
+
+def stored_size(manifest: str) -> int:
+    """The bytes that a manifest takes in a stored slice: it is a JSON string there, as Go escapes it."""
+    return len(orjson.dumps(manifest)) + 5 * sum(map(manifest.count, _ESCAPED_BY_GO))
+
+
+def read_item(obj: Any) -> Item:
+    """Raises a ValueError that gives the cause and quotes nothing."""
+    if not isinstance(obj, dict):
+        raise ValueError("it is not an object")
+    api_version, kind = _type_of(obj, "")
+    metadata = obj["metadata"] if isinstance(obj.get("metadata"), dict) else {}
+    name = _segment(_required(metadata, "name", "metadata."), "metadata.name")
+    namespace = ""
+    if metadata.get("namespace") not in (None, ""):
+        namespace = _segment(_required(metadata, "namespace", "metadata."), "metadata.namespace")
+    if not isinstance(metadata.get("labels") or {}, dict):
+        raise ValueError("metadata.labels must be a map")
+    if is_patch(obj):
+        _check_patch(obj.get("patch"))
+    manifest = orjson.dumps(obj).decode()
+    if (size := stored_size(manifest)) > MAX_MANIFEST_BYTES:
+        raise ValueError(
+            f"it is too big for a slice: {-(-size // 1024)} KiB as stored, "
+            f"and the limit is {MAX_MANIFEST_BYTES // 1024} KiB"
+        )
+    parse_directives(obj)
+    return Item(api_version, kind, namespace, name, manifest)
+
+
+def identity(obj: Obj, item: Item, default_namespace: str) -> tuple[bool, str, str, str, str]:
+    """A Patch differs from its target, and from a Patch of another kind's object of the same name."""
+    patch = is_patch(obj)
+    subject = obj["patch"] if patch else obj
+    return (
+        patch,
+        group_of(subject["apiVersion"]),
+        subject["kind"],
+        item.namespace or default_namespace,
+        item.name,
+    )
+
+
+def describe(index: int, obj: Any, redactor: Redactor) -> str:
+    """Such as `items[2] (ConfigMap shop/settings)`, with as much as the item has."""
+    fields = obj if isinstance(obj, dict) else {}
+    metadata = fields["metadata"] if isinstance(fields.get("metadata"), dict) else {}
+    kind, namespace, name = (
+        " ".join(redactor.head(part, 100).split()) if isinstance(part, str) else ""
+        for part in (fields.get("kind"), metadata.get("namespace"), metadata.get("name"))
+    )
+    label = f"{kind} {namespace}/{name}" if namespace and name else f"{kind} {name}"
+    return f"items[{index}] ({label.strip()})" if kind or name else f"items[{index}]"
+
+
+def _required(fields: Obj, key: str, prefix: str) -> str:
+    value = fields.get(key)
+    if value in (None, ""):
+        raise ValueError(f"it has no {prefix}{key}")
+    if not isinstance(value, str):
+        raise ValueError(f"{prefix}{key} must be a string; put it in quotes")
+    return value
+
+
+def _type_of(fields: Obj, prefix: str) -> tuple[str, str]:
+    api_version, kind = _required(fields, "apiVersion", prefix), _required(fields, "kind", prefix)
+    if not _API_VERSION.fullmatch(api_version):
+        raise ValueError(f"{prefix}apiVersion must be like v1 or apps/v1")
+    if not _KIND.fullmatch(kind):
+        raise ValueError(f"{prefix}kind must be like ConfigMap")
+    return api_version, kind
+
+
+def _segment(text: str, field: str) -> str:
+    if not _PATH_SEGMENT.fullmatch(text):
+        raise ValueError(
+            f"{field} cannot be part of a URL: it is . or .., too long, or has /, % or a control character"
+        )
+    return text
+
+
+def _check_patch(patch: Any) -> None:
+    if not isinstance(patch, dict):
+        raise ValueError("a Patch needs `patch`, with its target's apiVersion and kind, and ops")
+    _type_of(patch, "patch.")
+    operations = patch.get("ops") or []
+    if not isinstance(operations, list):
+        raise ValueError("patch.ops must be a list")
+    for index, operation in enumerate(operations):
+        _check_operation(operation, f"patch.ops[{index}]")
+
+
+def _check_operation(operation: Any, where: str) -> None:
+    if not isinstance(operation, dict) or operation.get("op") not in _OPERATIONS:
+        raise ValueError(f"{where}.op must be one of {', '.join(_OPERATIONS)}")
+    for field in ("path", "from") if operation["op"] in ("move", "copy") else ("path",):
+        pointer = operation.get(field)
+        if not isinstance(pointer, str) or pointer[:1] not in ("", "/"):
+            raise ValueError(f"{where}.{field} must be a JSON pointer such as /data/key")
+    # Go leaves out a null value, which a `test` for absence has.
+    if operation["op"] in ("add", "replace") and "value" not in operation:
+        raise ValueError(f"{where} has no value")

@@ -1,0 +1,62 @@
+"""Whether a resource passes its readiness checks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from fleet.compositions.cel.cost import Budget
+from fleet.compositions.cel.expression import Expression, ExpressionError
+from fleet.kube.kinds import Obj
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    name: str
+    """The annotation that holds it."""
+    expression: Expression
+
+
+def ready_since(checks: Sequence[Check], live: Obj, now: datetime) -> datetime | None:
+    """None while the resource is not ready; else its conditions' latest transition, or failing that `now`."""
+    reason, transitions = _judge(checks, live)
+    return None if reason else max(transitions, default=now)
+
+
+def why_not_ready(checks: Sequence[Check], live: Obj) -> str:
+    """Empty when the resource is ready. It quotes none of the resource's values."""
+    return _judge(checks, live)[0]
+
+
+def _judge(checks: Sequence[Check], live: Obj) -> tuple[str, list[datetime]]:
+    if checks and _status_lags(live):
+        return "status.observedGeneration is behind metadata.generation", []
+    transitions: list[datetime] = []
+    budget = Budget()
+    for check in checks:
+        try:
+            value = check.expression.evaluate({"self": live}, budget)
+        except ExpressionError as error:
+            return f"{check.name} {error}", []
+        if isinstance(value, list):
+            conditions = [c for c in value if isinstance(c, dict) and c.get("status") == "True"]
+            if not conditions:
+                return f'{check.name} finds no condition with status "True"', []
+            transitions += filter(None, (_time(c.get("lastTransitionTime")) for c in conditions))
+        elif value is not True:
+            return f"{check.name} is {'false' if value is False else 'neither a boolean nor a list'}", []
+    return "", transitions
+
+
+def _status_lags(live: Obj) -> bool:
+    status = live.get("status")
+    observed = status.get("observedGeneration") if isinstance(status, dict) else None
+    return type(observed) is int and observed < live.get("metadata", {}).get("generation", 0)
+
+
+def _time(value: Any) -> datetime | None:
+    try:
+        time = datetime.fromisoformat(value)
+        return time.astimezone(UTC) if time.tzinfo else None
+    except (TypeError, ValueError, OverflowError):
+        return None

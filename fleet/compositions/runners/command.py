@@ -1,0 +1,47 @@
+"""The exec runner: `spec.command` as a process on the shard's machine."""
+
+from fleet.compositions.processes.child import Child
+from fleet.compositions.resourcelist import Printed
+from fleet.compositions.runners.environment import base_environment, check_variables
+from fleet.compositions.runners.job import Job, RunnerOptions
+from fleet.compositions.runners.limits import MAX_OUTPUT_BYTES, TOO_MUCH_OUTPUT
+
+
+class ExecRunner:
+    def __init__(self, options: RunnerOptions) -> None:
+        self._directory = options.directory or None
+        self._env = base_environment(options)
+
+    async def run(self, job: Job) -> Printed:
+        child = self._start(job)
+        try:
+            await child.exchange(job.input, _too_much, last=True)
+        finally:
+            await child.end()
+        if _too_much(child.stdout):
+            raise job.failure(TOO_MUCH_OUTPUT, child.stderr)
+        stdout = bytes(child.stdout)
+        if child.status:
+            raise job.failure(f"the synthesizer {child.ending()}", child.stderr, stdout)
+        return Printed(stdout, child.stderr)
+
+    async def close(self) -> None:
+        """Nothing outlives a run."""
+
+    def _start(self, job: Job) -> Child:
+        variables, command = job.variables(), job.spec.command
+        check_variables(variables)
+        if not command or any("\0" in word for word in command):
+            raise job.failure(f"synthesizer {job.synthesizer} has an empty command, or a NUL character in it")
+        try:
+            return Child(command, self._env | variables, self._directory)
+        except OSError as error:
+            place = f" in {self._directory}" if self._directory and error.filename == self._directory else ""
+            raise job.failure(
+                f"cannot run {command[0][:200]!r}{place}: {error.strerror}; "
+                "the exec runner runs spec.command on Fleet's machine and ignores the image"
+            ) from None
+
+
+def _too_much(stdout: bytearray) -> bool:
+    return len(stdout) > MAX_OUTPUT_BYTES

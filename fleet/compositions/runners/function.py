@@ -1,0 +1,62 @@
+"""The python runner: `image: python://package.module:function`, in warm worker processes."""
+
+import re
+
+import orjson
+
+from fleet.compositions.processes.pool import Pool, WorkerDied
+from fleet.compositions.redaction import Redactor
+from fleet.compositions.resourcelist import Printed
+from fleet.compositions.runners import function_worker
+from fleet.compositions.runners.environment import base_environment
+from fleet.compositions.runners.job import Job, RunnerOptions
+
+SCHEME = "python://"
+
+_DOTTED = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
+# One name after the colon: `module:os.system` would reach whatever the module has imported.
+_TARGET = re.compile(rf"({_DOTTED}):[^\W\d]\w*")
+
+
+class PythonRunner:
+    """Each function has workers of its own, so one that hangs or crashes touches no other."""
+
+    def __init__(self, options: RunnerOptions) -> None:
+        self._options = options
+        self._pools: dict[str, Pool] = {}
+
+    async def run(self, job: Job) -> Printed:
+        target = job.spec.image.removeprefix(SCHEME)
+        pool = self._pools.get(target) or self._new_pool(target, job)
+        try:
+            reply, stderr = await pool.call(
+                job.composition.namespace, orjson.dumps(job.variables()), b"\n", job.input
+            )
+        except WorkerDied as death:
+            raise job.failure(f"the process running {target} {death}", death.stderr) from None
+        if reply.startswith(function_worker.FAILED):
+            cause = Redactor(job.secrets).head(reply[1:].decode(), 1000)
+            raise job.failure(" ".join(cause.split()), stderr)
+        return Printed(bytes(reply), stderr)
+
+    async def close(self) -> None:
+        for pool in self._pools.values():
+            await pool.close()
+
+    def _new_pool(self, target: str, job: Job) -> Pool:
+        if not (parts := _TARGET.fullmatch(target)):
+            raise job.failure(
+                f"the image of synthesizer {job.synthesizer} must be {SCHEME}package.module:function"
+            )
+        module = parts[1]
+        if not any(f"{module}.".startswith(f"{package}.") for package in self._options.allow_python):
+            raise job.failure(
+                f"{module} is not allowed; start Fleet with --allow-python {module.partition('.')[0]}"
+            )
+        pool = self._pools[target] = Pool(
+            function_worker.__name__,
+            [target],
+            base_environment(self._options),
+            self._options.directory or None,
+        )
+        return pool

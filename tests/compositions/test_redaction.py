@@ -1,0 +1,70 @@
+import base64
+import json
+import random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fleet.compositions.redaction import BLANK, Redactor, redact, secret_values
+
+TOKEN = b"Zq8Kx3Vw9Jh2Lm5Np7Rt4Ys6Bc1Df0Gk"
+
+
+def test_values_come_from_secrets_only():
+    secret = {"apiVersion": "v1", "kind": "Secret", "data": {"a": "eA==", "b": "", "c": "eA=="}}
+    inputs = [
+        secret,
+        {**secret, "data": None, "stringData": {"d": "y"}},
+        {"kind": "ConfigMap", "data": {"e": "z"}},
+    ]
+    assert secret_values(inputs) == [b"x", b"y"]
+
+
+@pytest.mark.parametrize("secret", [b"pw1", b"hunter2\n", b'q"\\\tz', "pässwörd".encode(), TOKEN])
+def test_plain_encoded_and_escaped_forms_are_blanked(secret):
+    text = secret.decode()
+    for form in (
+        text,
+        text.strip(),
+        base64.b64encode(secret).decode(),
+        json.dumps(text)[1:-1],
+        repr(secret)[2:-1],
+    ):
+        assert redact(f"<{form}>", [secret]) == f"<{BLANK}>"
+
+
+@pytest.mark.parametrize("prefix", [b"", b"u:", b"user:", b"me:", b"usr:"])
+def test_base64_of_a_longer_text_is_blanked(prefix):
+    shown = redact(base64.b64encode(prefix + TOKEN + b"@host").decode(), [TOKEN])
+    assert BLANK in shown
+    assert len(shown.replace(BLANK, "")) <= 16
+
+
+def test_a_secret_that_the_program_cut_or_indented_is_blanked():
+    assert redact(f"bad: {TOKEN[:20].decode()}...", [TOKEN]) == f"bad: {BLANK}..."
+    assert redact(f"  {TOKEN.decode()}\n  lastline\n", [TOKEN + b"\nlastline\n"]).split() == [BLANK, BLANK]
+
+
+@given(st.integers(1, 60), st.sampled_from([TOKEN, TOKEN[:7]]), st.booleans())
+def test_no_cut_shows_a_part_of_a_secret(limit, secret, encoded):
+    data = b"-" * 10 + (base64.b64encode(secret) if encoded else secret) + b"-" * 10
+    redactor = Redactor([secret])
+    for shown in (redactor.head(data.decode(), limit), redactor.tail(data, limit)):
+        assert set(shown.replace(BLANK, "")) <= set("-.")
+
+
+def test_the_end_of_a_secret_longer_than_the_excerpt_is_blanked():
+    secret = random.Random(0).randbytes(100_001).hex().encode()
+    for form in (secret, base64.b64encode(secret)):
+        shown = Redactor([secret]).tail(form + b" failed", 1000)
+        assert shown.endswith(f"{BLANK} failed")
+        assert len(shown) < len(f"...{BLANK} failed") + 12
+
+
+def test_text_is_withheld_when_there_is_too_much_to_look_for():
+    assert redact("anything", [b"%d" % n for n in range(5000)]) == BLANK
+
+
+def test_other_text_stays_but_cannot_steer_a_terminal():
+    assert redact("\x1b[31mred\x1b[0m\x07\r\n\tnäxt\u202e", [TOKEN]) == "red\n\tnäxt"
