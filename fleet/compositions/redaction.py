@@ -16,7 +16,7 @@ _RUN = 12
 """So many bytes in common with a secret are blanked, which catches one that was cut, wrapped or escaped."""
 _SHORTEST_LINE = 6
 _THOROUGH_BYTES = 32 * 1024
-_MOST_SECRETS, _MOST_BYTES = 2000, 2 * 1024 * 1024
+_MOST_SECRETS, _MOST_BYTES = 2000, 256 * 1024
 _BLOCK = re.compile(b".{%d}" % _RUN, re.DOTALL)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from fleet.compositions.api import Result
+from fleet.compositions.api import ENO, Result
 from fleet.compositions.failure import SynthesisFailed, with_stderr
 from fleet.compositions.items import Item, describe, identity, read_item
 from fleet.compositions.redaction import Redactor
@@ -94,8 +94,10 @@ def _items(objects: list[Any], namespace: str, redactor: Redactor) -> tuple[tupl
         try:
             item = read_item(obj)
         except ValueError as error:
-            # The cause may name an annotation, whose key the synthesizer chose.
-            cause = redactor.head(str(error), _MAX_MESSAGE)
+            # The key of a readiness check is the only part of a cause that the synthesizer chose.
+            cause = str(error)
+            if cause.startswith(ENO + "readiness"):
+                cause = " ".join(redactor.head(cause, _MAX_MESSAGE).split())
             raise ValueError(f"{describe(index, obj, redactor)}: {cause}") from None
         key = identity(obj, item, namespace)
         if items.pop(key, None):

@@ -11,9 +11,10 @@ from cel_expr_python.ext import ext_encoders, ext_lists, ext_strings
 
 from fleet.compositions.cel.cost import Budget, OverBudget
 from fleet.compositions.cel.quantity import compare_quantities
-from fleet.compositions.cel.syntax import Node, read_tree, reads
+from fleet.compositions.cel.syntax import Call, Constant, Node, read_tree, reads, walk
 
 MAX_LENGTH = 16 * 1024
+_MOST_COMPUTED_MAPS = 8
 
 _Selection: TypeAlias = dict[str, "_Selection | None"]
 """Keys of a map, each with the part of its value that is wanted, or None for all of it."""
@@ -72,6 +73,8 @@ def compile_expression(text: str) -> Expression:
     if len(text) > MAX_LENGTH:
         raise ExpressionError(f"is longer than {MAX_LENGTH} characters")
     try:
+        if text.count("{") > _MOST_COMPUTED_MAPS:
+            _check_type_size(read_tree(_environment().compile(text, disable_check=True).serialize()))
         program = _environment().compile(text)
     except (RuntimeError, TypeError) as error:
         raise ExpressionError(_compile_error(str(error))) from None
@@ -81,6 +84,14 @@ def compile_expression(text: str) -> Expression:
     except OverBudget:
         raise Runaway from None
     return Expression(text, program, tree, _selection(reads(tree)))
+
+
+def _check_type_size(tree: Node) -> None:
+    """Each map like `{x: x}` can double the size of a type, and with it the type checker's work."""
+    maps = [node.arguments for node in walk(tree) if isinstance(node, Call) and node.function == "{}"]
+    computed = sum(not all(isinstance(key, Constant) for key in entries[::2]) for entries in maps)
+    if computed > _MOST_COMPUTED_MAPS:
+        raise Runaway
 
 
 @cache

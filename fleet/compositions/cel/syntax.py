@@ -1,6 +1,6 @@
-"""The syntax tree of a compiled expression, read from its `cel.expr.CheckedExpr` encoding.
+"""The syntax tree of a compiled expression, read from its `CheckedExpr` or `ParsedExpr` encoding.
 
-The CEL library exposes the tree in no other form, and ships no Python classes for that message.
+The CEL library exposes the tree in no other form, and ships no Python classes for those messages.
 """
 
 from collections import defaultdict
@@ -49,21 +49,24 @@ INDEX = "_[_]"
 
 
 def read_tree(serialized: bytes) -> Node:
-    checked = _decode(_decode(serialized)[2][0])
-    return _node(checked[4][0])
+    wrapper = _decode(serialized)
+    root = 4 if wrapper[1][0].endswith(b"CheckedExpr") else 2
+    return _node(_decode(wrapper[2][0])[root][0])
 
 
-def reads(node: Node) -> Iterator[tuple[str, ...]]:
+def walk(node: Node) -> Iterator[Node]:
+    yield node
+    if isinstance(node, Call):
+        for argument in node.arguments:
+            yield from walk(argument)
+    elif isinstance(node, Loop):
+        for part in (node.over, node.initial, node.step, node.result):
+            yield from walk(part)
+
+
+def reads(tree: Node) -> Iterator[tuple[str, ...]]:
     """The path of every variable that the expression reads."""
-    match node:
-        case Read():
-            yield node.path
-        case Call():
-            for argument in node.arguments:
-                yield from reads(argument)
-        case Loop():
-            for part in (node.over, node.initial, node.step, node.result):
-                yield from reads(part)
+    return (node.path for node in walk(tree) if isinstance(node, Read))
 
 
 def _node(encoded: bytes) -> Node:

@@ -37,6 +37,7 @@ def evaluate(text, obj=DEPLOYMENT):
         "self.spec.ratio == 1 && self.status.nothing == null",
         "has(self.status.readyReplicas) && !has(self.status.other) && !has(self.other)",
         "'a/b' in self.metadata.annotations && self.metadata.annotations['a/b'].split(',') == ['x', 'y']",
+        "[" + "{'a': self.spec.replicas}, " * 20 + "].size() == 20",
         "size(self) == 3 && .self.spec.replicas > 2.5",
         "self.spec.containers.exists(c, c.env.exists(e, e.name == 'V7' && e.value.startsWith('v')))",
         "self.spec.containers.all(c, c.env.all(e, (c.name + e.name).contains('V')))",
@@ -86,8 +87,9 @@ def nested(template, start, times):
         "['aaaaaaaaaa']" + ".map(x, '%s%s%s%s%s%s'.format([x,x,x,x,x,x]))" * 12,
         nested("strings.quote(@)", '\'""""""""\'', 28),
         r"'a'.matches('\\pL{400}')",
+        "self.a" + ".map(x, {x: x})" * 25,
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_a_runaway_is_refused_before_it_runs(text):
     with pytest.raises(Runaway):
