@@ -1,5 +1,6 @@
 """Flags that many commands have, and the syntax of their values."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -42,6 +43,12 @@ def seconds(name: str, text: str, *, least: str = "0") -> float:
 def names(values: Iterable[str] | None) -> tuple[str, ...]:
     """The items of a flag that may be repeated or separated by commas, each once."""
     return tuple(dict.fromkeys(name for value in values or () for name in value.replace(",", " ").split()))
+
+
+def namespace_name(name: str, text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", text):
+        raise UserError(f"{name} must be up to 63 lower-case letters, digits and '-', not {text!r}")
+    return text
 
 
 def host_and_port(name: str, text: str) -> tuple[str, int]:

@@ -1,0 +1,16 @@
+"""Plain columns. A rich table takes minutes over a million rows, and cuts cells to fit the terminal."""
+
+from collections.abc import Iterator, Sequence
+
+from fleet.logs import printable
+
+
+def columns(header: Sequence[str], rows: Sequence[Sequence[object]]) -> Iterator[str]:
+    """The lines of a table of names and their figures, and an empty one. Nothing if there are no rows."""
+    if not rows:
+        return
+    cells = [header, *([printable(str(value)) for value in row] for row in rows)]
+    first, *widths = (min(max(map(len, column)), 63) for column in zip(*cells, strict=True))
+    for name, *figures in cells:
+        yield "  ".join([name.ljust(first), *map(str.rjust, figures, widths)])
+    yield ""

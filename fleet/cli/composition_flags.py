@@ -1,0 +1,86 @@
+"""The flags of the compositions controller."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Literal
+
+from fleet.cli.flags import flag, names, namespace_name, seconds
+from fleet.engine.controller import Controller
+from fleet.errors import UserError
+from fleet.kube.config import Cluster
+from fleet.kube.selectors import parse_selector
+
+_flag = partial(flag, "Compositions")
+
+
+@dataclass(frozen=True)
+class CompositionFlags:
+    runner: Annotated[
+        Literal["pod", "exec"], _flag("Run synthesizers in a Pod, or on the shard's own machine.")
+    ] = "pod"
+    allow_python: Annotated[
+        list[str] | None, _flag("Packages that python:// synthesizers may come from.", "PACKAGE,...")
+    ] = None
+    concurrency_limit: Annotated[int, _flag("Syntheses at once, in the whole fleet.", "N", min=1)] = 10
+    rollout_cooldown: Annotated[str, _flag("Time between two deferred syntheses.", "DURATION")] = "1m"
+    synthesis_timeout: Annotated[str, _flag("How long a synthesizer may run.", "DURATION")] = "30s"
+    watchdog_threshold: Annotated[str, _flag("When a composition counts as stuck.", "DURATION")] = "3m"
+    shared_namespaces: Annotated[
+        list[str] | None, _flag("Namespaces that any tenant may refer to; * for all.", "NAME,...")
+    ] = None
+    fail_open: Annotated[
+        bool, _flag("Count a resource as reconciled even if its write fails.", None, "--fail-open")
+    ] = False
+    default_reconcile_interval: Annotated[
+        str, _flag("For resources that ask for the default interval.", "DURATION")
+    ] = "5m"
+    drift: Annotated[
+        Literal["watch", "interval"], _flag("Repair drift when it happens, or only on the interval.")
+    ] = "watch"
+    composition_namespace: Annotated[str | None, _flag("Handle only this namespace.", "NAME")] = None
+    composition_label_selector: Annotated[str | None, _flag("Handle only what matches.", "SELECTOR")] = None
+    remote_kubeconfig: Annotated[str | None, _flag("Apply resources to another cluster.", "FILE")] = None
+    migrating_field_managers: Annotated[
+        list[str] | None, _flag("Field managers to take fields over from.", "NAME,...")
+    ] = None
+
+    def controller(self) -> Controller:
+        # Imported here, so that --help and a fleet of other controllers do without it.
+        from fleet.compositions.controller import Compositions
+        from fleet.compositions.options import Options
+        from fleet.compositions.runners.job import RunnerOptions
+
+        runners = RunnerOptions(
+            runner=self.runner,
+            allow_python=names(self.allow_python),
+            directory=str(Path.cwd()),
+            home=Cluster().resolved().home or "",
+        )
+        scope = self.composition_namespace or ""
+        return Compositions(
+            Options(
+                runners=runners,
+                concurrency_limit=self.concurrency_limit,
+                rollout_cooldown=seconds("--rollout-cooldown", self.rollout_cooldown),
+                synthesis_timeout=seconds("--synthesis-timeout", self.synthesis_timeout, least="1ms"),
+                watchdog_threshold=seconds("--watchdog-threshold", self.watchdog_threshold),
+                shared_namespaces=names(self.shared_namespaces),
+                fail_open=self.fail_open,
+                default_reconcile_interval=seconds(
+                    "--default-reconcile-interval", self.default_reconcile_interval, least="1s"
+                ),
+                drift=self.drift,
+                composition_namespace=scope and namespace_name("--composition-namespace", scope),
+                composition_label_selector=_selector(self.composition_label_selector or ""),
+                remote=Cluster(self.remote_kubeconfig).resolved() if self.remote_kubeconfig else None,
+                migrating_field_managers=names(self.migrating_field_managers),
+            )
+        )
+
+
+def _selector(text: str) -> str:
+    try:
+        return str(parse_selector(text))
+    except ValueError as error:
+        raise UserError(f"--composition-label-selector: {error}") from None

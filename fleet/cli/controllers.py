@@ -1,0 +1,25 @@
+"""What the names in `--controllers` stand for."""
+
+from dataclasses import dataclass, field
+from typing import Annotated
+
+from fleet.cli.composition_flags import CompositionFlags
+from fleet.cli.flags import flag, names
+from fleet.engine.controller import Controller
+from fleet.errors import UserError
+
+ControllersFlag = Annotated[str, flag("Fleet", "The controllers, separated by commas.", "NAME,...")]
+DEFAULT_CONTROLLERS = "compositions"
+
+
+@dataclass(frozen=True)
+class ControllerFlags:
+    controllers: ControllersFlag = DEFAULT_CONTROLLERS
+    compositions: CompositionFlags = field(default_factory=CompositionFlags)
+
+    def chosen(self) -> list[Controller]:
+        known = {"compositions": self.compositions.controller}
+        wanted = names([self.controllers])
+        if not wanted or not known.keys() >= set(wanted):
+            raise UserError(f"--controllers must be among {', '.join(known)}, not {self.controllers!r}")
+        return [known[name]() for name in wanted]

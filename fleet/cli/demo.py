@@ -1,0 +1,135 @@
+"""`fleet demo`."""
+
+import asyncio
+import tempfile
+import time
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
+from actors.driver import Driver
+from actors.settings import Settings
+from fleet import logs
+from fleet.cli import local_fleet, sample
+from fleet.cli.flags import flag
+from fleet.cli.local_fleet import BinariesFlag, LocalFleet
+from fleet.cli.run_flags import RunFlags
+from fleet.cli.serving import run_until_signal
+from fleet.compositions.api import COMPOSITION
+from fleet.errors import UserError
+from fleet.kube.client import Client, connect
+from fleet.kube.kinds import CONFIG_MAP, Obj
+
+DEFAULTS = local_fleet.DEFAULTS | {"shards": "2", "concurrency_limit": "50", "log_level": "warning"}
+
+_PATIENCE = 120
+"""Seconds without any progress after which the demo gives up."""
+_CREATORS = 8
+
+_console = Console(markup=False, highlight=False, soft_wrap=True)
+_flag = partial(flag, "Sample fleet")
+
+
+def command(
+    *,
+    size: Annotated[int, _flag("How many compositions.", "N", "--compositions", min=1, max=100_000)] = 500,
+    tenants: Annotated[int, _flag("How many namespaces they are spread over.", "N", min=1)] = 100,
+    binaries: BinariesFlag = None,
+    flags: RunFlags,
+) -> None:
+    """Converge a sample fleet on a local control plane, show a repair, and exit."""
+    logs.configure(flags.log_level, flags.log_format, "driver")
+    tenants = min(tenants, size)
+    with tempfile.TemporaryDirectory(prefix="fleet-demo-") as directory:
+        _console.print("Starting etcd and Kubernetes on loopback. The first run fetches them (150 MB).")
+        fleet = LocalFleet(Path(directory), binaries, _allowing_the_sample(flags))
+        objects = [sample.SYNTHESIZER, *map(sample.tenant, range(tenants))]
+        if not run_until_signal(fleet.run(objects, partial(_show, fleet.settings, size, tenants))):
+            raise typer.Exit(130)
+    _console.print("All stopped. For a cluster to keep, and compositions of your own, run `fleet dev`.")
+
+
+def _allowing_the_sample(flags: RunFlags) -> RunFlags:
+    compositions = flags.controllers.compositions
+    compositions = replace(compositions, allow_python=[*(compositions.allow_python or ()), sample.__name__])
+    return replace(flags, controllers=replace(flags.controllers, compositions=compositions))
+
+
+async def _show(settings: Settings, size: int, tenants: int, driver: Driver) -> None:
+    await driver.ready.wait()
+    shards = "Ray shards" if settings.runtime == "ray" else "Shard processes"
+    _console.print(f"{shards} are up. Creating {size} compositions in {tenants} tenants.")
+    compositions = [sample.composition(index, tenants) for index in range(size)]
+    async with connect(settings.cluster) as client:
+        started = time.monotonic()
+        await _converge(client, compositions)
+        elapsed = time.monotonic() - started
+        _console.print(f"{size} compositions of three resources each were Ready in {elapsed:.1f} s.")
+        await _repair(client, **compositions[size // 2]["metadata"])
+
+
+async def _converge(client: Client, compositions: list[Obj]) -> None:
+    version = await client.list(COMPOSITION, lambda _: None, not_older_than=None)
+    pending = iter(compositions)
+    tasks = [asyncio.create_task(_create(client, pending)) for _ in range(_CREATORS)]
+    tasks.append(asyncio.create_task(_follow(client, version, len(compositions))))
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+
+
+async def _create(client: Client, pending: Iterator[Obj]) -> None:
+    for composition in pending:
+        await client.create(COMPOSITION, composition)
+
+
+async def _follow(client: Client, version: int, size: int) -> None:
+    """Show how many compositions the API server says are Ready, until all are."""
+    ready: set[str] = set()
+    problem = "try again with --log-level debug"
+    with Progress(
+        "Ready", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), console=_console
+    ) as progress:
+        bar = progress.add_task("", total=size)
+        try:
+            async with asyncio.timeout(_PATIENCE) as patience, aclosing(_changes(client, version)) as changes:
+                async for obj in changes:
+                    summary = obj.get("status", {}).get("simplified", {})
+                    problem = summary.get("error") or problem
+                    if summary.get("status") == "Ready":
+                        ready.add(obj["metadata"]["uid"])
+                        progress.update(bar, completed=len(ready))
+                        patience.reschedule(asyncio.get_running_loop().time() + _PATIENCE)
+                    if len(ready) == size:
+                        return
+        except TimeoutError:
+            raise UserError(f"stuck at {len(ready)} of {size} compositions: {problem}") from None
+
+
+async def _changes(client: Client, version: int) -> AsyncGenerator[Obj, None]:
+    while True:
+        async with aclosing(client.watch(COMPOSITION, version)) as events:
+            async for _, obj in events:
+                version = int(obj["metadata"]["resourceVersion"])
+                yield obj
+
+
+async def _repair(client: Client, namespace: str, name: str) -> None:
+    _console.print(f"Deleting the ConfigMap {namespace}/{name} behind Fleet's back.")
+    started = time.monotonic()
+    await client.delete(CONFIG_MAP, namespace, name)
+    while not await client.find(CONFIG_MAP, namespace, name):
+        if time.monotonic() > started + _PATIENCE:
+            raise UserError("the ConfigMap did not come back: try again with --drift watch --log-level debug")
+        await asyncio.sleep(0.005)
+    _console.print(f"It was back after {(time.monotonic() - started) * 1000:.0f} ms.")

@@ -1,0 +1,52 @@
+"""`fleet dev`."""
+
+import asyncio
+import shlex
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from actors.driver import Driver
+from fleet import logs
+from fleet.cli import local_fleet
+from fleet.cli.flags import flag
+from fleet.cli.local_fleet import BinariesFlag, LocalFleet
+from fleet.cli.run_flags import RunFlags
+from fleet.cli.serving import run_until_signal
+from fleet.kube.documents import read_objects
+
+DEFAULTS = local_fleet.DEFAULTS
+
+_flag = partial(flag, "Control plane")
+
+
+def command(
+    *,
+    directory: Annotated[Path, _flag("Keeps the state and the kubeconfig.", "DIR", "--dir")] = Path(".fleet"),
+    files: Annotated[
+        list[Path] | None, _flag("A file or folder to apply; - for standard input.", "FILE", "--file", "-f")
+    ] = None,
+    binaries: BinariesFlag = None,
+    flags: RunFlags,
+) -> None:
+    """Start a local control plane, apply files to it, and run the controllers until Ctrl-C."""
+    logs.configure(flags.log_level, flags.log_format, "driver")
+    objects = [obj for file in files or () for obj in read_objects(file)]
+    fleet = LocalFleet(directory.expanduser(), binaries, flags)
+    run_until_signal(fleet.run(objects, partial(_introduce, fleet)))
+
+
+async def _introduce(fleet: LocalFleet, driver: Driver) -> None:
+    await driver.ready.wait()
+    host, port = driver.address
+    lines = [
+        "Fleet is ready. Ctrl-C stops it. To reach the cluster from another terminal:",
+        "",
+        f"  export KUBECONFIG={shlex.quote(str(fleet.kubeconfig))}",
+        f'  export PATH={shlex.quote(str(fleet.plane.kubectl.parent))}:"$PATH"',
+        "  kubectl get compositions --all-namespaces",
+        "",
+        f"Metrics are at http://{f'[{host}]' if ':' in host else host}:{port}/metrics",
+    ]
+    print("\n".join(map(logs.printable, lines)), flush=True)
+    await asyncio.Event().wait()

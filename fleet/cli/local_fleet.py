@@ -1,0 +1,63 @@
+"""A fleet on the embedded control plane: what `fleet dev` and `fleet demo` have in common."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated, Any
+
+from actors.driver import Driver
+from fleet.cli.flags import flag
+from fleet.cli.run_flags import RunFlags
+from fleet.cli.serving import drive, to_the_end
+from fleet.kube.client import connect
+from fleet.kube.config import Cluster
+from fleet.kube.install import apply_all
+from fleet.kube.kinds import Obj
+from fleet.local import ControlPlane
+from fleet.local.pki import write_private
+
+DEFAULTS = {"runner": "exec", "rollout_cooldown": "0", "listen": "127.0.0.1:0"}
+
+BinariesFlag = Annotated[
+    Path | None, flag("Control plane", "Take etcd and Kubernetes from here, and fetch nothing.", "DIR")
+]
+
+_KUBECONFIG = "pki/admin.kubeconfig"
+
+
+class LocalFleet:
+    def __init__(self, directory: Path, binaries: Path | None, flags: RunFlags) -> None:
+        """Checks the flags, and then fetches the programs if need be."""
+        self.settings = flags.settings(Cluster(str(directory / _KUBECONFIG)).resolved())
+        self.plane = ControlPlane(directory, binaries=binaries, kubeconfig=_KUBECONFIG)
+        self.kubeconfig = self.plane.directory / "kubeconfig"
+
+    async def run(self, objects: Sequence[Obj], work: Callable[[Driver], Coroutine[Any, Any, None]]) -> None:
+        """Start everything, apply `objects`, and do `work`. The servers stop last, after the driver."""
+        driver = Driver(self.settings)
+        with ExitStack() as servers:
+            preparing = asyncio.create_task(driver.prepare())
+            try:
+                await to_the_end(asyncio.create_task(asyncio.to_thread(servers.enter_context, self.plane)))
+                await self._install(objects)
+            except BaseException:
+                # Run after it was stopped, the driver only takes down what it has prepared.
+                driver.stop()
+                await drive(driver)
+                raise
+            finally:
+                preparing.cancel()
+            await drive(driver, work(driver), self._watch_servers())
+
+    async def _install(self, objects: Sequence[Obj]) -> None:
+        async with connect(self.settings.cluster) as client:
+            await apply_all(client, [crd for each in self.settings.controllers for crd in each.crds()])
+            # Only now, so that a script can wait for this file and then use the CRDs.
+            write_private(self.kubeconfig, self.plane.kubeconfig.read_bytes())
+            await apply_all(client, objects)
+
+    async def _watch_servers(self) -> None:
+        while True:
+            self.plane.check()
+            await asyncio.sleep(1)

@@ -1,0 +1,18 @@
+"""`fleet run`."""
+
+from actors.driver import Driver
+from actors.settings import Settings
+from fleet import logs
+from fleet.cli.flags import ClusterFlags
+from fleet.cli.run_flags import RunFlags
+from fleet.cli.serving import drive, run_until_signal
+
+
+def command(cluster: ClusterFlags, flags: RunFlags) -> None:
+    """Run the controllers against a cluster, until SIGTERM or Ctrl-C."""
+    logs.configure(flags.log_level, flags.log_format, "driver")
+    run_until_signal(_run(flags.settings(cluster.cluster())))
+
+
+async def _run(settings: Settings) -> None:
+    await drive(Driver(settings))

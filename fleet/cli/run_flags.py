@@ -1,0 +1,65 @@
+"""The flags that `fleet run`, `fleet dev` and `fleet demo` share."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Literal
+
+from actors.settings import Settings
+from fleet.cli.controllers import ControllerFlags
+from fleet.cli.flags import flag, host_and_port, seconds
+from fleet.errors import UserError
+from fleet.kube.config import Cluster
+
+_flag = partial(flag, "Fleet")
+
+
+@dataclass(frozen=True)
+class RunFlags:
+    controllers: ControllerFlags
+    runtime: Annotated[Literal["ray", "process"], _flag("Run shards as Ray actors or as processes.")] = "ray"
+    ray_address: Annotated[str | None, _flag("Join this Ray instead of starting one.", "ADDRESS")] = None
+    shards: Annotated[str, _flag("How many shards; auto follows the load.", "N|auto")] = "auto"
+    max_shards: Annotated[int, _flag("The most that auto starts.", "N")] = Settings.max_shards
+    objects_per_shard: Annotated[int, _flag("What auto aims for.", "N")] = Settings.objects_per_shard
+    shrink_after: Annotated[str, _flag("How long auto waits before it drains a shard.", "DURATION")] = "5m"
+    namespace: Annotated[str, _flag("Where the Leases are; created if missing.", "NAME")] = Settings.namespace
+    lease_duration: Annotated[str, _flag("When a silent shard is replaced.", "DURATION")] = "15s"
+    listen: Annotated[str, _flag("For /metrics, /healthz and /readyz; port 0 picks one.", "HOST:PORT")] = (
+        "127.0.0.1:8080"
+    )
+    qps: Annotated[float, _flag("Requests a second for the whole fleet; 0 is no limit.", "N")] = 0
+    yield_to: Annotated[str | None, _flag("Write nothing while this Lease is live.", "NAMESPACE/NAME")] = None
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"], _flag("The least that is logged.", case_sensitive=False)
+    ] = "info"
+    log_format: Annotated[
+        Literal["text", "json"], _flag("How logs are written to standard error.", case_sensitive=False)
+    ] = "text"
+
+    def settings(self, cluster: Cluster) -> Settings:
+        return Settings(
+            cluster=cluster,
+            runtime=self.runtime,
+            ray_address=self.ray_address or None,
+            shards=_shards(self.shards),
+            max_shards=self.max_shards,
+            objects_per_shard=self.objects_per_shard,
+            shrink_after=seconds("--shrink-after", self.shrink_after),
+            namespace=self.namespace,
+            lease_duration=seconds("--lease-duration", self.lease_duration),
+            listen=host_and_port("--listen", self.listen),
+            qps=self.qps,
+            yield_to=self.yield_to or None,
+            log_level=self.log_level,
+            log_format=self.log_format,
+            controllers=self.controllers.chosen(),
+        )
+
+
+def _shards(text: str) -> int | None:
+    if text.strip().lower() == "auto":
+        return None
+    try:
+        return int(text)
+    except ValueError:
+        raise UserError(f"--shards must be a number or auto, not {text!r}") from None

@@ -1,0 +1,44 @@
+"""The fleet that `fleet demo` converges, and its synthesizer."""
+
+from collections.abc import Mapping
+
+from fleet.kube.kinds import Obj
+
+API_VERSION = "eno.azure.io/v1"
+SYNTHESIZER: Obj = {
+    "apiVersion": API_VERSION,
+    "kind": "Synthesizer",
+    "metadata": {"name": "sample-app"},
+    "spec": {"image": f"python://{__name__}:synthesize"},
+}
+
+
+def tenant(index: int) -> Obj:
+    return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": f"tenant-{index:03}"}}
+
+
+def composition(index: int, tenants: int) -> Obj:
+    namespace = tenant(index % tenants)["metadata"]["name"]
+    return {
+        "apiVersion": API_VERSION,
+        "kind": "Composition",
+        "metadata": {"namespace": namespace, "name": f"app-{index // tenants}"},
+        "spec": {"synthesizer": {"name": SYNTHESIZER["metadata"]["name"]}},
+    }
+
+
+def synthesize(resource_list: Obj, env: Mapping[str, str]) -> list[Obj]:
+    """An application's settings, identity and firewall."""
+    name, namespace = env["COMPOSITION_NAME"], env["COMPOSITION_NAMESPACE"]
+    metadata = {"name": name, "namespace": namespace}
+    firewall = {"podSelector": {"matchLabels": {"app": name}}, "policyTypes": ["Ingress"]}
+    return [
+        {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"tenant": namespace}},
+        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata},
+        {
+            "apiVersion": "networking.k8s.io/v1",
+            "kind": "NetworkPolicy",
+            "metadata": metadata,
+            "spec": firewall,
+        },
+    ]

@@ -1,0 +1,111 @@
+import re
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+
+from actors.settings import Settings
+from fleet.cli import main, run
+from fleet.kube.config import Cluster
+
+
+@pytest.fixture
+def invoke(monkeypatch, capsys):
+    """Calls the command in this process. Gives its exit status and what it printed on standard error."""
+    monkeypatch.setenv("KUBECONFIG", "/nonexistent")
+    monkeypatch.setattr("fleet.logs.configure", lambda *_: None)
+
+    def invoke(*arguments):
+        monkeypatch.setattr(sys, "argv", ["fleet", *arguments])
+        with pytest.raises(SystemExit) as exit:
+            main.main()
+        return exit.value.code or 0, capsys.readouterr().err
+
+    return invoke
+
+
+@pytest.fixture
+def settings(invoke, monkeypatch):
+    """The settings that `fleet run` gives its driver."""
+    seen = []
+    monkeypatch.setattr(run, "_run", seen.append)
+    monkeypatch.setattr(run, "run_until_signal", lambda _: None)
+
+    def settings(*arguments):
+        assert invoke("run", *arguments) == (0, "")
+        return seen.pop()
+
+    return settings
+
+
+def test_the_module_is_the_command():
+    printed = subprocess.check_output([sys.executable, "-m", "fleet", "--version"], text=True)
+    assert printed == f"fleet {version('fleet-reconciler')}\n"
+
+
+def test_status_starts_without_the_heavy_libraries():
+    program = "import sys; from fleet.cli import main; main.load('status'); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert {"ray", "numpy", "rattler", "cel_expr_python", "fleet.cli.run"}.isdisjoint(loaded)
+
+
+@pytest.mark.parametrize("name", main.COMMANDS)
+def test_every_command_has_help(invoke, name):
+    assert invoke(name, "--help") == (0, "")
+
+
+@pytest.mark.parametrize("name", ["run", "dev", "demo", "crds", "status"])
+def test_every_flag_is_in_the_manual(name):
+    manual = set(re.findall(r"--[a-z-]+", (Path(__file__).parents[2] / "docs/cli.md").read_text()))
+    assert {max(option.opts, key=len) for option in main.load(name).params} <= manual
+
+
+def test_the_flags_defaults_are_the_drivers(settings):
+    found = settings()
+    assert found == Settings(cluster=Cluster().resolved(), controllers=found.controllers)
+    assert (found.limits.popitem()[1], found.paces.popitem()[1]) == (10, 60)
+
+
+def test_a_flag_wins_over_its_environment_variable(settings, monkeypatch):
+    for name, value in {"SHARDS": "3", "MAX_SHARDS": "5", "LEASE_DURATION": "1m30s", "QPS": ""}.items():
+        monkeypatch.setenv(f"FLEET_{name}", value)
+    found = settings("--shards", "4", "--listen", "[::1]:0", "--log-level", "DEBUG")
+    assert (found.shards, found.max_shards, found.lease_duration) == (4, 5, 90)
+    assert (found.listen, found.log_level) == (("::1", 0), "debug")
+
+
+def test_lists_may_be_repeated_or_separated_by_commas(settings):
+    (controller,) = settings("--shared-namespaces", "a, b,", "--shared-namespaces", "c,a").controllers
+    assert controller.options.shared_namespaces == ("a", "b", "c")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        ("stats", "Did you mean 'status'?"),
+        ("run --shard 3", "fleet run --help"),
+        ("run --shards many", "--shards must be a number or auto"),
+        ("run --shards 0", "--shards must be auto, or 1 to 1024"),
+        ("run --runtime threads", "'ray', 'process'"),
+        ("run --concurrency-limit 0", "--concurrency-limit"),
+        ("run --synthesis-timeout 30", "--synthesis-timeout: '30' is not a duration"),
+        ("run --rollout-cooldown -1s", "--rollout-cooldown must be at least 0"),
+        ("run --listen 8080", "--listen must be HOST:PORT"),
+        ("run --listen localhost:65536", "--listen must be HOST:PORT"),
+        ("run --composition-namespace a/b", "--composition-namespace"),
+        ("run --composition-label-selector a=(", "--composition-label-selector"),
+        ("crds --controllers compositions,nope", "--controllers must be among compositions"),
+        ("status -o yaml", "'text', 'json'"),
+        ("status --namespace A/b", "--namespace"),
+        ("dev -f \x1b[2Jmissing.yaml", "missing.yaml: No such file"),
+        ("dev --binaries /nonexistent", "no executable etcd"),
+        ("\x1b[2J", "No such command"),
+    ],
+)
+def test_a_mistake_is_one_printable_line(invoke, arguments, advice):
+    status, printed = invoke(*arguments.split())
+    assert status == 2
+    assert advice in printed
+    assert printed.removesuffix("\n").isprintable()

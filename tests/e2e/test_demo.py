@@ -1,0 +1,23 @@
+from support.fleet import Fleet
+
+
+async def test_ray_shards_converge_the_sample_and_nothing_is_left(tmp_path):
+    with Fleet("demo", env={"TMPDIR": tmp_path}) as demo:
+        await demo.ready()
+        assert "raylet" in {process.name() for process in demo.processes()}
+        assert await demo.wait() == 0
+        assert demo.processes() == []
+    for line in ("500 compositions in 100 tenants", "500/500", "It was back after"):
+        assert line in demo.logs()
+    assert "Traceback" not in demo.logs()
+    assert list(tmp_path.iterdir()) == []
+
+
+async def test_ctrl_c_while_it_starts_leaves_nothing(tmp_path):
+    with Fleet("demo", env={"TMPDIR": tmp_path}) as demo:
+        await demo.until(lambda: list(tmp_path.glob("*/logs/kube-apiserver.log")))
+        demo.ctrl_c()
+        assert await demo.wait() == 130
+        await demo.gone()
+    assert "Traceback" not in demo.logs()
+    assert list(tmp_path.iterdir()) == []
