@@ -1,27 +1,32 @@
 PYTHON ?= $(shell for p in python3.11 python3 python; do \
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
-INSTALLED := .venv/installed
+# Most modules of the dependencies are never imported, and compiling them all would take a minute.
+PIP_INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
 
 .PHONY: test lint demo install
 
 test: lint
 	$(BIN)/pytest -n 2 --dist loadscope
 
-lint: $(INSTALLED)
+lint: install
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-demo: $(INSTALLED)
+demo: .venv/has-fleet
 	$(BIN)/fleet demo
 
-install: $(INSTALLED)
+install: .venv/has-tools
 
-$(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev,bench]'
-	touch $@
+.venv/has-fleet: pyproject.toml constraints.txt | $(BIN)/pip
+	$(PIP_INSTALL) .
+	@touch $@
+
+.venv/has-tools: pyproject.toml constraints.txt | $(BIN)/pip
+	$(PIP_INSTALL) '.[dev,bench]'
+	@touch $@ .venv/has-fleet
 
 $(BIN)/pip:
 	$(if $(PYTHON),,$(error Fleet needs Python 3.11 or later: install it, or run make PYTHON=/path/to/python))
