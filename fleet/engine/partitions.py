@@ -49,4 +49,5 @@ def parse_label(value: str | None) -> int | None:
 
 
 def selector(partitions: Iterable[int]) -> str:
-    return f"{LABEL} in ({','.join(_LABELS[partition] for partition in sorted(partitions))})"
+    values = ",".join(_LABELS[partition] for partition in sorted(partitions))
+    return f"{LABEL} in ({values})" if values else f"{LABEL},!{LABEL}"

@@ -5,7 +5,7 @@ import builtins
 import random
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any
 from urllib.parse import quote
 
@@ -70,6 +70,10 @@ class Client:
     @qps.setter
     def qps(self, value: float) -> None:
         self._transport.qps = value
+
+    def beside(self, cluster: Cluster) -> AbstractAsyncContextManager["Client"]:
+        """A client of another cluster, behind the same gate."""
+        return connect(cluster, gate=self._transport.gate, observe=self._transport.observe, qps=self.qps)
 
     async def get(self, kind: Kind, namespace: str, name: str, *, metadata_only: bool = False) -> Obj:
         accept = _METADATA if metadata_only else JSON

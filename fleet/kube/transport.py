@@ -83,6 +83,7 @@ class _Connector(aiohttp.TCPConnector):
         if attempt.sent:
             # aiohttp repeats PUT and DELETE by itself, which would hide that the first may have landed.
             raise aiohttp.ServerDisconnectedError
+        opened = 0
         while True:
             connection = await super().connect(req, *args, **kwargs)
             protocol = connection.protocol
@@ -93,10 +94,10 @@ class _Connector(aiohttp.TCPConnector):
                     await self._pass_gate(attempt.gate, attempt, connection)
                 if protocol.is_connected():
                     break
-                if not attempt.reused:
-                    connection.close()
-                    raise aiohttp.ServerDisconnectedError
             connection.close()
+            opened += not attempt.reused
+            if opened > 1:  # One may have been closed while the gate was shut.
+                raise aiohttp.ServerDisconnectedError
         attempt.sent = True
         if attempt.deadline is not None:
             attempt.deadline.reschedule(asyncio.get_running_loop().time() + attempt.patience)
@@ -124,8 +125,8 @@ class Transport:
         self.qps = qps
         self.grace = 2.0
         self._credentials = credentials
-        self._gate = gate
-        self._observe = observe
+        self.gate = gate
+        self.observe = observe
         self._base = str(URL(profile.url)).rstrip("/")
         self._server_name = profile.server.tls_server_name or None
         self._proxy = _proxy(URL(profile.url), profile.server.proxy_url)
@@ -151,7 +152,7 @@ class Transport:
         give_up = time.monotonic() + patience
         while True:
             attempt = _Attempt(
-                self._gate if call.write else None, (call.timeout or SERVER_TIMEOUT) + self.grace
+                self.gate if call.write else None, (call.timeout or SERVER_TIMEOUT) + self.grace
             )
             credential = self._credentials.get()
             try:
@@ -220,8 +221,8 @@ class Transport:
             raise self.broken(error, attempt.sent) from error
         finally:
             _attempt.reset(token)
-            if self._observe is not None and attempt.refusal is None:
-                self._observe(call.verb, call.kind, code)
+            if self.observe is not None and attempt.refusal is None:
+                self.observe(call.verb, call.kind, code)
         if code >= 300:
             raise from_response(code, body, response.headers.get("Retry-After", ""))
         return response, body

@@ -1,11 +1,11 @@
 """Which runner a synthesis gets."""
 
-from fleet.compositions.output import close_parsers
 from fleet.compositions.processes.guardian import GUARDIAN
-from fleet.compositions.resourcelist import Printed
 from fleet.compositions.runners.command import ExecRunner
 from fleet.compositions.runners.function import SCHEME, PythonRunner
 from fleet.compositions.runners.job import Job, Runner, RunnerOptions
+from fleet.compositions.synthesis.output import close_parsers
+from fleet.compositions.synthesis.resourcelist import Printed
 from fleet.kube.client import Client
 
 __all__ = ["RunnerOptions", "Runners"]

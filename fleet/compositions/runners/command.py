@@ -1,10 +1,10 @@
 """The exec runner: `spec.command` as a process on the shard's machine."""
 
 from fleet.compositions.processes.child import Child
-from fleet.compositions.resourcelist import Printed
 from fleet.compositions.runners.environment import base_environment, check_variables
 from fleet.compositions.runners.job import Job, RunnerOptions
 from fleet.compositions.runners.limits import MAX_OUTPUT_BYTES, TOO_MUCH_OUTPUT
+from fleet.compositions.synthesis.resourcelist import Printed
 
 
 class ExecRunner:

@@ -6,10 +6,10 @@ import orjson
 
 from fleet.compositions.processes.pool import Pool, WorkerDied
 from fleet.compositions.redaction import Redactor
-from fleet.compositions.resourcelist import Printed
 from fleet.compositions.runners import function_worker
 from fleet.compositions.runners.environment import base_environment
 from fleet.compositions.runners.job import Job, RunnerOptions
+from fleet.compositions.synthesis.resourcelist import Printed
 
 SCHEME = "python://"
 

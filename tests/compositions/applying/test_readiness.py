@@ -2,8 +2,8 @@ from datetime import UTC, datetime
 
 import pytest
 
+from fleet.compositions.applying.readiness import Check, ready_since, why_not_ready
 from fleet.compositions.cel.expression import compile_expression
-from fleet.compositions.readiness import Check, ready_since, why_not_ready
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 LIVE = {

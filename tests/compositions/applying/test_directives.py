@@ -3,7 +3,7 @@ import copy
 import pytest
 
 from fleet.compositions.api import ENO
-from fleet.compositions.directives import DirectiveError, Handling, parse_directives, resolve, strip
+from fleet.compositions.applying.directives import DirectiveError, Handling, parse_directives, resolve, strip
 
 
 def eno(annotations):

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fleet.compositions.paths import Every, Where, assign, parse_path
+from fleet.compositions.applying.paths import Every, Where, assign, parse_path
 
 KEYS = st.sampled_from(["a", "b", "name"])
 LEAVES = st.sampled_from([0, 1, "", "x", "y", False])

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from fleet.compositions.api import MAX_SLICE_BYTES
-from fleet.compositions.directives import is_patch, parse_directives
+from fleet.compositions.applying.directives import is_patch, parse_directives
 from fleet.compositions.redaction import Redactor
 from fleet.kube.kinds import Obj, group_of
 

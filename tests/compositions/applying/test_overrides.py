@@ -3,9 +3,9 @@ from datetime import UTC, datetime
 
 import pytest
 
+from fleet.compositions.applying.overrides import apply_overrides, parse_overrides
+from fleet.compositions.applying.paths import managed_by, parse_path
 from fleet.compositions.failure import DirectiveError
-from fleet.compositions.overrides import apply_overrides, parse_overrides
-from fleet.compositions.paths import managed_by, parse_path
 from fleet.kube.kinds import Kind
 from fleet.kube.meta import Meta
 

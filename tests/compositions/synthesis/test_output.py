@@ -5,11 +5,17 @@ import json
 import pytest
 import yaml
 
-from fleet.compositions import output
 from fleet.compositions.api import ENO, Result
-from fleet.compositions.items import MAX_MANIFEST_BYTES, stored_size
-from fleet.compositions.output import Printed, SynthesisFailed, close_parsers, read_output, resource_list
-from fleet.compositions.resourcelist import MAX_RESULTS, parse_output
+from fleet.compositions.synthesis import output
+from fleet.compositions.synthesis.items import MAX_MANIFEST_BYTES, stored_size
+from fleet.compositions.synthesis.output import (
+    Printed,
+    SynthesisFailed,
+    close_parsers,
+    read_output,
+    resource_list,
+)
+from fleet.compositions.synthesis.resourcelist import MAX_RESULTS, parse_output
 
 
 @pytest.fixture(autouse=True)

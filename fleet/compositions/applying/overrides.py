@@ -9,10 +9,10 @@ import msgspec
 import orjson
 
 from fleet.compositions.api import ENO
+from fleet.compositions.applying.paths import Path, assign, managed_by, parse_path
 from fleet.compositions.cel.cost import Budget
 from fleet.compositions.cel.expression import Expression, ExpressionError, Runaway, compile_expression
 from fleet.compositions.failure import DirectiveError
-from fleet.compositions.paths import Path, assign, managed_by, parse_path
 from fleet.kube.duration import format_duration
 from fleet.kube.kinds import Obj
 from fleet.kube.meta import Meta

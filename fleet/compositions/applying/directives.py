@@ -8,10 +8,10 @@ from types import MappingProxyType
 from typing import Any
 
 from fleet.compositions.api import ENO
+from fleet.compositions.applying.overrides import OVERRIDES, Override, parse_overrides
+from fleet.compositions.applying.readiness import Check
 from fleet.compositions.cel.expression import ExpressionError, compile_expression
 from fleet.compositions.failure import DirectiveError
-from fleet.compositions.overrides import OVERRIDES, Override, parse_overrides
-from fleet.compositions.readiness import Check
 from fleet.kube.duration import parse_duration
 from fleet.kube.kinds import Obj
 

@@ -8,12 +8,12 @@ from weakref import WeakKeyDictionary
 import msgspec
 import orjson
 
-from fleet.compositions import parser_worker
 from fleet.compositions.api import ENO
 from fleet.compositions.failure import SynthesisFailed
-from fleet.compositions.items import Item
 from fleet.compositions.processes.pool import Pool, WorkerDied
-from fleet.compositions.resourcelist import Output, Printed, parse_output
+from fleet.compositions.synthesis import parser_worker
+from fleet.compositions.synthesis.items import Item
+from fleet.compositions.synthesis.resourcelist import Output, Printed, parse_output
 from fleet.kube.kinds import Obj
 
 __all__ = ["Item", "Output", "Printed", "SynthesisFailed", "close_parsers", "read_output", "resource_list"]

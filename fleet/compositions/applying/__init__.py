@@ -1,0 +1,1 @@
+"""From stored output to resources that are in place, or gone."""

@@ -1,0 +1,52 @@
+"""When each resource of a composition is next worth a visit."""
+
+import random
+from dataclasses import dataclass, field
+from math import inf
+
+from fleet.compositions.api import ResourceState
+from fleet.compositions.applying.visits import Outcome
+from fleet.engine.backoff import Backoff
+
+RETRY = Backoff(0.25, 60)
+POLL_UNTIL_READY = Backoff(0.5, 10)
+POLL = Backoff(1, 300)
+
+
+@dataclass(slots=True)
+class Note:
+    """What the last visit left. A watched resource that is ready and clean needs none."""
+
+    state: ResourceState
+    version: int | None = None
+    """Another version in the cache calls for a visit, but not before `hold`."""
+    hold: float = 0
+    due: float = inf
+    failures: int = 0
+    polls: int = 0
+
+    def next_visit(self, sighted: int) -> float:
+        changed = self.version is not None and self.version != sighted
+        return min(self.due, self.hold) if changed else self.due
+
+
+@dataclass(slots=True)
+class Agenda:
+    epoch: object
+    """Everything about the composition that its visits depend on. The notes are void when it changes."""
+    notes: dict[tuple[int, int], Note] = field(default_factory=dict)
+
+
+def after_success(last: Note | None, outcome: Outcome, now: float) -> Note:
+    polls = last.polls + 1 if last and last.state == outcome.state else 1
+    delay = outcome.interval or inf
+    if outcome.poll:
+        delay = min(delay, (POLL if outcome.state.ready else POLL_UNTIL_READY).after(polls))
+    # Spread, so that what started together does not keep coming due together.
+    return Note(outcome.state, outcome.version, due=now + delay * random.uniform(1, 1.1), polls=polls)
+
+
+def after_failure(last: Note | None, state: ResourceState, sighted: int, hold: float, now: float) -> Note:
+    failures = last.failures + 1 if last else 1
+    delay = hold or RETRY.after(failures)
+    return Note(state, sighted, hold=now + (hold or RETRY.first), due=now + delay, failures=failures)

@@ -1,0 +1,98 @@
+"""The order in which the resources of a synthesis are applied, and the order in which they are deleted."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from fleet.compositions.api import ResourceState
+from fleet.compositions.slices import Identify, Identity, Resource, Slice
+from fleet.engine.owned.claims import Standing
+
+
+@dataclass(slots=True, eq=False)
+class Entry:
+    """One resource of a synthesis."""
+
+    slot: tuple[int, int]
+    """Which slice, and where in it."""
+    resource: Resource
+    target: Identity
+    state: ResourceState
+    after: list["Entry"] = field(default_factory=list)
+    """What must be ready first: the CRD of its kind, and an earlier item with the same target."""
+    successor: "Entry | None" = None
+    """The next item with the same target, which takes over from this one."""
+
+    @property
+    def group(self) -> int:
+        return self.resource.directives.readiness_group
+
+
+@dataclass(frozen=True, slots=True)
+class Stage:
+    entries: list[Entry]
+    gates: list[Entry]
+    """The next stage starts when these are done."""
+
+
+def entries_of(slices: Sequence[Slice], identify: Identify) -> list[Entry]:
+    return [
+        Entry((number, index), resource, identify(resource), state)
+        for number, slice_ in enumerate(slices)
+        for index, (resource, state) in enumerate(zip(slice_.resources, slice_.states, strict=True))
+    ]
+
+
+def link(entries: Sequence[Entry]) -> None:
+    """Fill in `after` and `successor`. No link points to a later group, so none can deadlock."""
+    latest: dict[Identity, Entry] = {}
+    crds = {e.resource.defines: e for e in entries if e.resource.defines and not e.resource.deleted}
+    for entry in sorted(entries, key=lambda e: (e.group, e.resource.patch, e.slot)):
+        if entry.resource.deleted:
+            continue
+        if earlier := latest.get(entry.target):
+            earlier.successor = entry
+            entry.after.append(earlier)
+        latest[entry.target] = entry
+        crd = crds.get((entry.target.group, entry.target.kind))
+        if crd and crd is not entry and crd.group <= entry.group:
+            entry.after.append(crd)
+    for entry in entries:
+        if entry.resource.deleted:
+            entry.successor = latest.get(entry.target)  # It only looked removed while its scope was unknown.
+
+
+def applying(entries: Iterable[Entry]) -> list[Stage]:
+    """A tombstone waits for its group, but holds up none: what it waits for may be in a later group."""
+    groups: defaultdict[int, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        groups[entry.group].append(entry)
+    return [Stage(groups[n], [e for e in groups[n] if not e.resource.deleted]) for n in sorted(groups)]
+
+
+def deleting(entries: Iterable[Entry]) -> list[Stage]:
+    groups: defaultdict[int | None, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        groups[entry.resource.directives.deletion_group].append(entry)
+    at_once = Stage(groups.pop(None, []), [])
+    return [at_once, *(Stage(groups[n], groups[n]) for n in sorted(groups, key=lambda n: n or 0))]
+
+
+def is_superseded(entry: Entry, open_group: int | None) -> bool:
+    """`open_group` is the highest group that has started, or None if all have."""
+    later = entry.successor
+    return later is not None and bool(entry.state.ready) and (open_group is None or later.group <= open_group)
+
+
+def open_group(stages: Sequence[Stage]) -> int | None:
+    blocked = (stage for stage in stages if not all(entry.state.ready for entry in stage.gates))
+    return next((stage.entries[0].group for stage in blocked), None)
+
+
+def standing_of(entry: Entry, earlier: Entry | None) -> Standing:
+    """`earlier` is the same resource in the previous synthesis."""
+    if entry.state.reconciled:
+        return Standing.SETTLED
+    if earlier is None or not earlier.state.reconciled:
+        return Standing.NEW
+    return Standing.SETTLED if earlier.resource.digest == entry.resource.digest else Standing.CHANGED

@@ -1,0 +1,216 @@
+"""One pass over a composition's resources: visits those that need it, stage by stage."""
+
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from datetime import UTC, datetime
+from math import inf
+from time import monotonic
+
+from msgspec.structs import replace
+
+from fleet.compositions import metrics
+from fleet.compositions.api import COMPOSITION, Composition, ResourceState
+from fleet.compositions.applying import plan
+from fleet.compositions.applying.agenda import Agenda, after_failure, after_success
+from fleet.compositions.applying.directives import Handling, resolve
+from fleet.compositions.applying.plan import Entry, Stage
+from fleet.compositions.applying.visits import Outcome, Visitor
+from fleet.compositions.failure import DirectiveError
+from fleet.compositions.redaction import Redactor, secret_values
+from fleet.compositions.slices import Slice
+from fleet.compositions.synthesis.inputs import NotAllowed
+from fleet.engine.meter import fan_out
+from fleet.engine.owned.inventory import Syncing
+from fleet.engine.owned.writing import Refused
+from fleet.engine.partitions import Key
+from fleet.kube.errors import Conflict, KubeError, NotFound, Throttled, UnknownKind, Unreachable
+
+PASS_SECONDS = 1
+"""Then the composition goes back into the queue, so that its other concerns and other tenants get a turn."""
+WIDTH = 6
+ERROR_LENGTH = 500
+PASSING = (Conflict, Syncing, Throttled, UnknownKind, Unreachable)
+QUIET_FAILURES = 3
+"""So often a passing failure is retried before the status tells of it."""
+
+
+class Sweep:
+    def __init__(
+        self, visitor: Visitor, composition: Composition, slices: Sequence[Slice], agenda: Agenda
+    ) -> None:
+        self._visitor = visitor
+        self._context = visitor.context
+        self._composition = composition
+        self._slices = list(slices)
+        self._notes = agenda.notes
+        self._key = visitor.owner.claimant.key
+        self._deadline = monotonic() + PASS_SECONDS
+        self._next = inf
+        self._redactor: Redactor | None = None
+        self.entries = plan.entries_of(
+            slices, lambda item: self._context.identify(composition.metadata, item)
+        )
+        plan.link(self.entries)
+        for entry in self.entries:
+            if note := self._notes.get(entry.slot):
+                entry.state = note.state
+
+    @property
+    def error(self) -> str:
+        failed = next((entry for entry in self.entries if entry.state.reconciliation_error), None)
+        return f"{Key(*failed.target[1:])}: {failed.state.reconciliation_error}" if failed else ""
+
+    async def apply(self) -> None:
+        stages = plan.applying(self.entries)
+        open_group = plan.open_group(stages)
+
+        async def visit(entry: Entry) -> None:
+            note = self._notes.get(entry.slot)
+            await self._visit(entry, self._visitor.apply(entry, fresh=bool(note and note.due <= monotonic())))
+
+        for stage in stages:
+            waiting = [e for e in stage.entries if not plan.is_superseded(e, open_group) and self._is_due(e)]
+            while (
+                now := [e for e in waiting if all(x.state.ready for x in e.after)]
+            ) and not self._is_spent():
+                if any(x.successor is e for e in now for x in e.after):
+                    await self._save()  # Or a restart would run the earlier item again, after the later one.
+                await self._fan_out(visit, now)
+                done = set(now)
+                waiting = [entry for entry in waiting if entry not in done]
+            if not all(entry.state.ready for entry in stage.gates):
+                break
+        await self._save()
+        self._prune()
+        self._come_again()
+
+    async def delete(self, *, leave: bool) -> bool:
+        """Whether all is gone. Progress is not stored: a new owner proves each absence again."""
+
+        async def visit(entry: Entry) -> None:
+            await self._visit(entry, self._visitor.remove(entry, leave=leave))
+
+        for stage in [Stage(self.entries, [])] if leave else plan.deleting(self.entries):
+            await self._fan_out(visit, [entry for entry in stage.entries if self._is_due(entry)])
+            if not all(entry.state.deleted for entry in stage.gates):
+                break
+        self._come_again()
+        return all(entry.state.deleted for entry in self.entries)
+
+    def _is_due(self, entry: Entry) -> bool:
+        removing = entry.resource.deleted or self._composition.metadata.deleting
+        if removing and entry.state.deleted:
+            return False
+        if note := self._notes.get(entry.slot):
+            due = note.next_visit(self._visitor.sighted(entry))
+            if due > monotonic():
+                self._next = min(self._next, due)
+                return False
+            return True
+        return removing or not self._is_settled(entry)
+
+    def _is_settled(self, entry: Entry) -> bool:
+        """Whether the cache alone shows that there is nothing to do, now or at any set time."""
+        resource, state = entry.resource, entry.state
+        if not state.ready or state.reconciliation_error or resource.directives.overrides or resource.patch:
+            return False
+        try:
+            handling = resolve(resource.directives.settings, self._composition.metadata.annotations)
+        except DirectiveError:
+            return False
+        plain = handling == Handling(orphan=handling.orphan, foreground=handling.foreground)
+        address = self._visitor.address(entry) if plain and self._context.options.drift == "watch" else None
+        return address is not None and self._visitor.writer.is_clean(
+            self._visitor.owner, address, resource.digest
+        )
+
+    def _is_spent(self) -> bool:
+        if monotonic() < self._deadline:
+            return False
+        self._next = 0
+        return True
+
+    async def _fan_out(self, visit: Callable[[Entry], Awaitable[None]], entries: Sequence[Entry]) -> None:
+        def in_time() -> Iterator[Entry]:
+            yield from entries[:1]
+            for entry in entries[1:]:
+                if self._is_spent():
+                    return
+                yield entry
+
+        await fan_out(visit, in_time(), min(WIDTH, len(entries) // 4))
+
+    async def _visit(self, entry: Entry, visit: Awaitable[Outcome]) -> None:
+        start, last = monotonic(), self._notes.get(entry.slot)
+        try:
+            note = after_success(last, await visit, monotonic())
+        except (KubeError, Refused, DirectiveError) as error:
+            unserved = isinstance(error, NotFound) and not error.details.get("name")
+            if unserved and (address := self._visitor.address(entry)):
+                self._context.site.discovery.forget(address.kind)
+            hold = error.retry_after if isinstance(error, Refused) else 0
+            quiet = (unserved or isinstance(error, PASSING)) and (
+                last.failures if last else 0
+            ) < QUIET_FAILURES
+            state = entry.state if quiet else await self._failed(entry, error)
+            note = after_failure(last, state, self._visitor.sighted(entry), hold, monotonic())
+        self._notes[entry.slot], entry.state = note, note.state
+        self._next = min(self._next, note.next_visit(self._visitor.sighted(entry)))
+        metrics.RECONCILIATION_SECONDS.observe(monotonic() - start)
+
+    async def _failed(self, entry: Entry, error: Exception) -> ResourceState:
+        message = await self._blank(error)
+        reason = "Contested" if isinstance(error, Refused) and error.retry_after else "ApplyFailed"
+        if message != entry.state.reconciliation_error:
+            what = f"{Key(*entry.target[1:])}: {message}"
+            self._context.engine.events.emit(COMPOSITION, self._composition.metadata, reason, what)
+        state = replace(entry.state, reconciliation_error=message)
+        if not self._fails_open(entry):
+            return state
+        unchecked = entry.resource.deleted or not entry.resource.directives.checks
+        return replace(
+            state, reconciled=True, ready=state.ready or (datetime.now(UTC) if unchecked else None)
+        )
+
+    def _fails_open(self, entry: Entry) -> bool:
+        directives = entry.resource.directives
+        if not (self._context.options.fail_open if directives.fail_open is None else directives.fail_open):
+            return False
+        try:
+            handling = resolve(directives.settings, self._composition.metadata.annotations)
+        except DirectiveError:
+            return False
+        return not (entry.resource.deleted and handling.foreground)
+
+    async def _blank(self, error: Exception) -> str:
+        """The server quotes the values that it rejects, and a manifest may hold those of any Secret."""
+        if isinstance(error, Refused | DirectiveError | Syncing | UnknownKind | Unreachable):
+            return Redactor(()).head(str(error), ERROR_LENGTH)
+        if self._redactor is None:
+            secrets = [
+                e.resource.obj() for e in self.entries if e.resource.kind == "Secret" and not e.resource.fault
+            ]
+            if target := self._context.synthesizers.get("", self._composition.spec.synthesizer.name):
+                try:
+                    secrets += await self._context.inputs.secrets(self._composition, target)
+                except (KubeError, NotAllowed):
+                    return "the request failed; its message is withheld, since it may quote an input Secret"
+            self._redactor = Redactor(secret_values(secrets))
+        return self._redactor.head(str(error), ERROR_LENGTH)
+
+    async def _save(self) -> None:
+        start = 0
+        for number, slice_ in enumerate(self._slices):
+            states = tuple(entry.state for entry in self.entries[start : start + len(slice_.states)])
+            start += len(states)
+            if states != slice_.states:
+                self._slices[number] = await self._context.slices.write_states(slice_, states)
+
+    def _prune(self) -> None:
+        for entry in self.entries:
+            note = self._notes.get(entry.slot)
+            if note and note.due == inf and (entry.state.deleted or self._is_settled(entry)):
+                del self._notes[entry.slot]
+
+    def _come_again(self) -> None:
+        if self._next < inf:
+            self._context.engine.workers.wake_after(self._key, self._next - monotonic())

@@ -1,0 +1,215 @@
+"""What is done to one resource of a composition: applying it, or taking it away."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from fleet.compositions import metrics
+from fleet.compositions.api import COMPOSITION, ResourceState
+from fleet.compositions.applying import patches
+from fleet.compositions.applying.directives import Handling, resolve
+from fleet.compositions.applying.overrides import apply_overrides
+from fleet.compositions.applying.plan import Entry, standing_of
+from fleet.compositions.applying.readiness import ready_since
+from fleet.compositions.context import Context
+from fleet.compositions.slices import Identity, Resource, sendable
+from fleet.engine.owned import removal
+from fleet.engine.owned.claims import Address, Owner
+from fleet.engine.owned.removal import Removal
+from fleet.engine.owned.site import until_uncontested
+from fleet.engine.owned.writing import Action, Policy, Refused, Writer, Written
+from fleet.kube.discovery import kinds_of
+from fleet.kube.errors import UnknownKind
+from fleet.kube.kinds import Obj
+
+OVERRIDE_ROUNDS = 4
+RESTLESS_SECONDS = 30
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    state: ResourceState
+    version: int | None = None
+    """The state of the resource that was dealt with, if a later one calls for another visit."""
+    poll: bool = False
+    """No event will say when to come again."""
+    interval: float | None = None
+
+
+@dataclass(slots=True)
+class Visitor:
+    context: Context
+    writer: Writer
+    owner: Owner
+    previous: Mapping[Identity, Entry] = field(default_factory=dict)
+    """The resources of the previous synthesis, while the current one is not reconciled."""
+
+    async def apply(self, entry: Entry, *, fresh: bool) -> Outcome:
+        """`fresh` asks for a look at the server, whatever the cache says."""
+        resource = entry.resource
+        if resource.fault and not resource.deleted:
+            raise Refused(resource.fault)
+        if resource.deleted:
+            return await self.remove(entry)
+        if not resource.directives.overrides and self._handling(resource.directives.settings).disabled:
+            return await self._give_up(entry)
+        kind = await self.context.site.discovery.kind(resource.api_version, resource.kind)
+        address = Address.of(kind, entry.target.namespace, entry.target.name)
+        if resource.patch:
+            return await self._patch(entry, address, fresh)
+        if resource.directives.overrides:
+            return await until_uncontested(lambda _: self._write_overridden(entry, address))
+        handling = self._handling(resource.directives.settings)
+        policy = self._policy(entry, handling, None, fresh=fresh)
+        written = await self.writer.write(self.owner, address, sendable(resource.obj()), policy)
+        return self._outcome(entry, address, handling, written)
+
+    async def remove(self, entry: Entry, *, leave: bool = False) -> Outcome:
+        """For a tombstone, and for each resource of a deleted composition. `leave` deletes nothing."""
+        gone = Outcome(ResourceState(reconciled=True, ready=entry.state.ready or _now(), deleted=True))
+        resource = entry.resource
+        if not resource.name or (entry.successor and (resource.deleted or resource.patch)):
+            return gone
+        address = await self._locate(entry)
+        done = address is None or await self._remove(entry, address, leave)
+        return gone if done else Outcome(ResourceState(), poll=True, version=self.sighted(entry))
+
+    def sighted(self, entry: Entry) -> int:
+        """The version of the resource in the cache, or zero."""
+        address = self.address(entry)
+        seen = address and self.context.site.inventory.get(address)
+        return seen.version if seen else 0
+
+    def address(self, entry: Entry) -> Address | None:
+        kind = self.context.site.discovery.cached(entry.resource.api_version, entry.resource.kind)
+        return Address.of(kind, entry.target.namespace, entry.target.name) if kind else None
+
+    def _handling(self, annotations: Mapping[str, str]) -> Handling:
+        return resolve(annotations, self.owner.meta.annotations)
+
+    def _overridden(self, resource: Resource, live: Obj | None) -> tuple[Obj, Handling]:
+        obj = apply_overrides(resource.directives.overrides, resource.obj(), live, self.owner.meta)
+        annotations = obj.get("metadata", {}).get("annotations")
+        return obj, self._handling(annotations if isinstance(annotations, dict) else {})
+
+    def _policy(self, entry: Entry, handling: Handling, live: Obj | None, *, fresh: bool = False) -> Policy:
+        earlier, resource, previous = self.previous.get(entry.target), entry.resource, None
+        if earlier and earlier.resource.digest != resource.digest and not entry.state.reconciled:
+            # With today's overrides, so that a field that one of them hands to another writer stays with it.
+            overrides = resource.directives.overrides
+            previous = sendable(apply_overrides(overrides, earlier.resource.obj(), live, self.owner.meta))
+        return Policy(
+            standing=standing_of(entry, earlier),
+            create_only=handling.create_only,
+            replace=handling.replace,
+            fresh=fresh,
+            want_live=not entry.state.ready and bool(resource.directives.checks or resource.defines),
+            previous=previous,
+            predecessors=self.context.options.migrating_field_managers,
+        )
+
+    async def _write_overridden(self, entry: Entry, address: Address) -> Outcome:
+        site = self.context.site
+        found = await site.read(address)
+        live = found[1] if found else None
+        obj, handling = self._overridden(entry.resource, live)
+        for _ in range(OVERRIDE_ROUNDS):
+            if handling.disabled:
+                return await self._give_up(entry)
+            policy = self._policy(entry, handling, live)
+            written = await self.writer.write_onto(found, self.owner, address, sendable(obj), policy)
+            outcome = self._outcome(entry, address, handling, written)
+            assert written.live is not None
+            before, live, found = obj, written.live, (site.sight(address, written.live), written.live)
+            obj, handling = self._overridden(entry.resource, live)
+            if obj == before:
+                return outcome
+        raise Refused("its overrides change it again after every write", RESTLESS_SECONDS)
+
+    def _outcome(self, entry: Entry, address: Address, handling: Handling, written: Written) -> Outcome:
+        if written.action is not Action.NONE:
+            metrics.ACTIONS.labels(written.action.value).inc()
+        if written.action is Action.REPAIR:
+            message = f"{address} was changed or deleted, and has been restored"
+            self.context.engine.events.emit(COMPOSITION, self.owner.meta, "Repaired", message, warning=False)
+        state = _reconciled(entry, written.live)
+        on_interval = handling.drift_on_interval
+        if on_interval is None:
+            on_interval = self.context.options.drift == "interval"
+        ignores_events = on_interval and state.ready is not None
+        return Outcome(
+            state,
+            version=written.version if written.watched and not ignores_events else None,
+            poll=not (written.watched or ignores_events),
+            interval=self._interval(handling),
+        )
+
+    def _interval(self, handling: Handling) -> float | None:
+        default = self.context.options.default_reconcile_interval if handling.default_interval else None
+        return handling.interval or default
+
+    async def _give_up(self, entry: Entry) -> Outcome:
+        if not entry.resource.patch and (address := await self._locate(entry)):
+            await removal.release(self.context.site, self.owner, address, keep_shared=False)
+        # Overrides may switch it on again, and nothing watches a resource without a claim.
+        state = ResourceState(reconciled=True, ready=entry.state.ready or _now())
+        return Outcome(state, poll=bool(entry.resource.directives.overrides))
+
+    async def _locate(self, entry: Entry) -> Address | None:
+        """Under any version that is served, if the manifest's is not. None proves that the kind is gone."""
+        discovery = self.context.site.discovery
+        try:
+            kind = await discovery.kind(entry.resource.api_version, entry.resource.kind)
+        except UnknownKind:
+            if (served := await discovery.locate(entry.target.group, entry.target.kind)) is None:
+                return None
+            kind = served
+        return Address.of(kind, entry.target.namespace, entry.target.name)
+
+    async def _patch(self, entry: Entry, address: Address, fresh: bool) -> Outcome:
+        site = self.context.site
+        live = await site.client.find(*address)
+        obj, handling = self._overridden(entry.resource, live)
+        if handling.disabled:
+            return await self._give_up(entry)
+        interval = self._interval(handling)
+        if live and (not entry.state.reconciled or (fresh and interval and entry.state.ready)):
+            live = await patches.carry_out(site, address, live, obj, foreground=handling.foreground)
+        if live and handling.foreground and patches.deletes(obj):
+            return Outcome(ResourceState(), poll=True)
+        skipped = live is None or patches.deletes(obj)
+        state = _reconciled(entry, None if skipped else live)
+        return Outcome(state, poll=state.ready is None, interval=interval)
+
+    async def _remove(self, entry: Entry, address: Address, leave: bool) -> bool:
+        """Whether nothing is left to wait for."""
+        site, resource = self.context.site, entry.resource
+        live = await site.client.find(*address) if resource.directives.overrides or resource.patch else None
+        obj, handling = self._overridden(resource, live)
+        stays = leave or handling.disabled or (handling.orphan and not resource.deleted)
+        if resource.patch:
+            if stays or live is None or not patches.deletes(obj):
+                return True
+            left = await patches.carry_out(site, address, live, obj, foreground=handling.foreground)
+            return left is None or not handling.foreground
+        if stays:
+            await removal.release(site, self.owner, address, keep_shared=not handling.disabled)
+            return True
+        result = await removal.delete(site, self.owner, address, foreground=handling.foreground)
+        if result is Removal.DELETED:
+            metrics.ACTIONS.labels("delete").inc()
+        return result is Removal.GONE or not handling.foreground
+
+
+def _reconciled(entry: Entry, live: Obj | None) -> ResourceState:
+    """`live` is given whenever there is something to check."""
+    ready = entry.state.ready
+    if ready is None and live is None:
+        ready = _now()
+    elif ready is None and live and not (entry.resource.defines and not kinds_of(live)):
+        ready = ready_since(entry.resource.directives.checks, live, _now())
+    return ResourceState(reconciled=True, ready=ready)
+
+
+def _now() -> datetime:
+    return datetime.now(UTC)

@@ -1,0 +1,56 @@
+"""What the parts of the compositions controller share within one shard."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from fleet.compositions.api import Composition, Synthesizer
+from fleet.compositions.options import Options
+from fleet.compositions.runners.job import Runner
+from fleet.compositions.slice_store import SliceStore
+from fleet.compositions.slices import Identity
+from fleet.compositions.stored import Stored
+from fleet.compositions.synthesis.inputs import Inputs
+from fleet.engine.cache import Cache
+from fleet.engine.engine import Engine
+from fleet.engine.limits import Limit
+from fleet.engine.owned.site import Site
+from fleet.kube.kinds import group_of
+from fleet.kube.meta import Meta
+
+SYNTHESES = "syntheses"
+"""The name of the fleet-wide limit."""
+ROLLOUT = "rollout"
+"""The name of the fleet-wide pace."""
+
+
+class Named(Protocol):
+    @property
+    def api_version(self) -> str: ...
+    @property
+    def kind(self) -> str: ...
+    @property
+    def namespace(self) -> str: ...
+    @property
+    def name(self) -> str: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    engine: Engine
+    options: Options
+    compositions: Stored[Composition]
+    synthesizers: Cache[Synthesizer]
+    slices: SliceStore
+    inputs: Inputs
+    runner: Runner
+    site: Site
+
+    @property
+    def permits(self) -> Limit:
+        return self.engine.desk.limit(SYNTHESES)
+
+    def identify(self, composition: Meta, item: Named) -> Identity:
+        """A kind that discovery has not shown yet is taken for namespaced."""
+        kind = self.site.discovery.cached(item.api_version, item.kind)
+        namespace = item.namespace or composition.namespace if kind is None or kind.namespaced else ""
+        return Identity(group_of(item.api_version), item.kind, namespace, item.name)

@@ -1,0 +1,65 @@
+"""The controller that serves Eno's API."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from fleet.compositions.api import COMPOSITION, SLICE, SYMPHONY, SYNTHESIZER
+from fleet.compositions.context import ROLLOUT, SYNTHESES
+from fleet.compositions.crds import definitions
+from fleet.compositions.options import Options
+from fleet.compositions.reconciler import CompositionReconciler
+from fleet.compositions.runners.choice import Runners
+from fleet.compositions.symphonies.reconciler import SymphonyReconciler
+from fleet.engine.controller import Controller, Need
+from fleet.engine.engine import Engine
+from fleet.engine.owned.site import Site
+from fleet.kube.kinds import CRD, NAMESPACE, Obj
+
+FIELD_MANAGER = "eno"
+"""Eno's own, so that a take-over leaves no field with a manager that is gone."""
+
+_READ = ("get", "list", "watch")
+
+
+@dataclass(frozen=True)
+class Compositions(Controller):
+    options: Options
+
+    def install(self, engine: Engine) -> None:
+        runners = Runners(self.options.runners, engine.client)
+        engine.background(partial(_close_at_end, runners))
+        site = Site(engine, FIELD_MANAGER, self.options.remote)
+        compositions = CompositionReconciler(engine, self.options, runners, site)
+        symphonies = SymphonyReconciler(engine, self.options, compositions.stored)
+        compositions.observers.append(symphonies.observe_composition)
+
+    def crds(self) -> Sequence[Obj]:
+        return definitions()
+
+    def needs(self) -> Sequence[Need]:
+        scope = self.options.composition_namespace
+        return [
+            Need(SYNTHESIZER, _READ),
+            Need(COMPOSITION, (*_READ, "create", "patch", "delete"), namespace=scope),
+            Need(COMPOSITION, ("list", "watch")),
+            Need(SLICE, (*_READ, "create", "patch", "delete"), namespace=scope),
+            Need(SYMPHONY, (*_READ, "patch"), namespace=scope),
+            *(Need(kind, ("update",), "status", scope) for kind in (COMPOSITION, SLICE, SYMPHONY)),
+            Need(NAMESPACE, _READ),
+            Need(CRD, _READ),
+        ]
+
+    def limits(self) -> Mapping[str, int]:
+        return {SYNTHESES: self.options.concurrency_limit}
+
+    def paces(self) -> Mapping[str, float]:
+        return {ROLLOUT: self.options.rollout_cooldown}
+
+
+async def _close_at_end(runners: Runners) -> None:
+    try:
+        await asyncio.Future()
+    finally:
+        await runners.close()

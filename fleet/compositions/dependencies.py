@@ -1,0 +1,159 @@
+"""`dependsOn`: what holds back a composition's synthesis, and what holds back its deletion."""
+
+from collections.abc import Iterable
+
+from fleet.compositions.api import COMPOSITION, Blocker, Composition, DependencyStatus, parse
+from fleet.compositions.context import Context
+from fleet.engine.cache import Cache, Source
+from fleet.engine.index import Index
+from fleet.engine.partitions import Key
+from fleet.kube.errors import Invalid
+from fleet.kube.kinds import Obj
+
+REMOTE = "fleet.reconciler/remote-deps"
+"""On a composition that may depend on one in another partition. Every shard watches these."""
+
+POLL_SECONDS = 2
+SEARCH_LIMIT = 200
+"""How many compositions are followed in the search for a cycle."""
+
+Edges = tuple[Key, tuple[Key, ...]]
+
+
+def entries_of(composition: Composition | None) -> tuple[Key, ...]:
+    if composition is None:
+        return ()
+    home = composition.metadata.namespace
+    return tuple(Key(COMPOSITION.kind, d.namespace or home, d.name) for d in composition.spec.depends_on)
+
+
+def is_ready(composition: Composition | None) -> bool:
+    current = composition.status.current_synthesis if composition else None
+    if composition is None or current is None or current.ready is None:
+        return False
+    meta = composition.metadata
+    return meta.deleting or current.observed_composition_generation == meta.generation
+
+
+class Dependencies:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._engine = context.engine
+        self._local: Index[Key, Key] = Index()
+        self._remote: Index[Key, Key] = Index()
+        """Both give the dependents of a composition."""
+        self._engine.share(
+            Cache(
+                self._engine.client,
+                COMPOSITION,
+                lambda obj, _: _edges(obj),
+                self._remote_changed,
+                labels=REMOTE,
+            )
+        )
+
+    def observe(self, key: Key, old: Composition | None, new: Composition | None) -> None:
+        before, after = entries_of(old), entries_of(new)
+        if before != after:
+            self._local.move(key, before, after)
+            self._wake((*before, *after))
+        if (old is None, is_ready(old), before) != (new is None, is_ready(new), after):
+            self._wake(self._local[key])
+
+    async def advertise(self, composition: Composition) -> Composition:
+        """Set or clear the label by which the shards of its entries learn of a composition."""
+        meta = composition.metadata
+        wanted = any(self._may_be_remote(meta.namespace, entry) for entry in entries_of(composition))
+        if wanted == (REMOTE in meta.labels):
+            return composition
+        return await self._context.compositions.patch(meta, {"labels": {REMOTE: "true" if wanted else None}})
+
+    async def holding_synthesis(self, key: Key, composition: Composition) -> DependencyStatus | None:
+        blockers = []
+        for entry in entries_of(composition):
+            if not self._context.options.may_refer(key.namespace, entry.namespace):
+                blockers.append(_blocker(entry, "NotInSharedNamespaces"))
+            elif not is_ready(found := await self._look_up(key, entry)):
+                blockers.append(_blocker(entry, "NotReady" if found else "NotFound"))
+        if not blockers:
+            return None
+        circular = key in await self._upstream(key, composition)
+        reason = "CircularDependency" if circular else "WaitingOnDependencies"
+        return DependencyStatus(blocked=True, reason=reason, blocked_by=tuple(blockers))
+
+    async def holding_deletion(self, key: Key, composition: Composition) -> DependencyStatus | None:
+        dependents = {*self._local[key], *self._remote[key]}
+        # One that has left the caches may only have changed its partition.
+        known = composition.status.dependency_status
+        for blocker in known.blocked_by if known and known.reason == "WaitingOnDependents" else ():
+            other = Key(COMPOSITION.kind, blocker.namespace, blocker.name)
+            if other not in dependents and key in entries_of(await self._read(key, other)):
+                dependents.add(other)
+        dependents = {d for d in dependents if self._context.options.may_refer(d.namespace, key.namespace)}
+        if dependents:
+            dependents -= await self._upstream(key, composition)  # In a cycle each would wait for the next.
+        blockers = tuple(_blocker(dependent, "NotDeleted") for dependent in sorted(dependents)[:50])
+        return (
+            DependencyStatus(blocked=True, reason="WaitingOnDependents", blocked_by=blockers)
+            if blockers
+            else None
+        )
+
+    async def _upstream(self, key: Key, composition: Composition) -> set[Key]:
+        """All that the composition depends on, directly or not."""
+        reached: set[Key] = set()
+        pending = [composition]
+        while pending and len(reached) < SEARCH_LIMIT:
+            dependent = pending.pop()
+            for entry in entries_of(dependent):
+                allowed = self._context.options.may_refer(dependent.metadata.namespace, entry.namespace)
+                if allowed and entry not in reached:
+                    reached.add(entry)
+                    if found := await self._look_up(key, entry):
+                        pending.append(found)
+        return reached
+
+    async def _look_up(self, asker: Key, entry: Key) -> Composition | None:
+        cached = self._context.compositions.cache.get(entry.namespace, entry.name)
+        if cached or not self._may_be_remote(asker.namespace, entry):
+            return cached
+        return await self._read(asker, entry, poll_if_ready=False)
+
+    async def _read(self, asker: Key, other: Key, *, poll_if_ready: bool = True) -> Composition | None:
+        try:
+            found = await self._context.compositions.read(other.namespace, other.name)
+        except Invalid:
+            return None  # No object can have that name.
+        if poll_if_ready or not is_ready(found):
+            self._engine.workers.wake_after(asker, POLL_SECONDS)
+        return found
+
+    def _may_be_remote(self, home: str, entry: Key) -> bool:
+        if entry.namespace == home:
+            return self._engine.roots.is_spread(home) or bool(
+                self._context.options.composition_label_selector
+            )
+        return self._context.options.may_refer(home, entry.namespace)
+
+    def _remote_changed(self, old: Edges | None, new: Edges | None, source: Source) -> None:
+        either = new or old
+        if either and old != new:
+            before, after = old[1] if old else (), new[1] if new else ()
+            self._remote.move(either[0], before, after)
+            self._wake((*before, *after))
+
+    def _wake(self, keys: Iterable[Key]) -> None:
+        for key in keys:
+            if self._engine.roots.get(key):
+                self._engine.workers.wake(key)
+
+
+def _edges(obj: Obj) -> Edges:
+    composition = parse(obj, Composition)
+    return Key(COMPOSITION.kind, composition.metadata.namespace, composition.metadata.name), entries_of(
+        composition
+    )
+
+
+def _blocker(key: Key, reason: str) -> Blocker:
+    return Blocker(name=key.name, namespace=key.namespace, reason=reason)

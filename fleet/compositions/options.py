@@ -1,0 +1,30 @@
+"""The settings of the compositions controller."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from fleet.compositions.runners.choice import RunnerOptions
+from fleet.kube.config import Cluster
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Durations are in seconds."""
+
+    runners: RunnerOptions
+    concurrency_limit: int = 10
+    rollout_cooldown: float = 60
+    synthesis_timeout: float = 30
+    watchdog_threshold: float = 180
+    shared_namespaces: tuple[str, ...] = ()
+    fail_open: bool = False
+    default_reconcile_interval: float = 300
+    drift: Literal["watch", "interval"] = "watch"
+    composition_namespace: str = ""
+    composition_label_selector: str = ""
+    remote: Cluster | None = None
+    migrating_field_managers: tuple[str, ...] = ()
+
+    def may_refer(self, origin: str, namespace: str) -> bool:
+        """Whether a composition in `origin` may name an object in `namespace`."""
+        return namespace == origin or namespace in self.shared_namespaces or "*" in self.shared_namespaces

@@ -1,0 +1,279 @@
+"""One reconcile of a composition: what is due to be synthesized, applied, reported and cleaned up."""
+
+from collections.abc import Callable
+from dataclasses import replace as changed
+from datetime import UTC, datetime
+from time import monotonic
+
+from msgspec.structs import replace
+
+from fleet.compositions import farewell
+from fleet.compositions.api import (
+    COMPOSITION,
+    FINALIZER,
+    SYMPHONY,
+    SYNTHESIZER,
+    Composition,
+    Synthesis,
+    Synthesizer,
+    parse,
+)
+from fleet.compositions.applying import plan
+from fleet.compositions.applying.agenda import Agenda
+from fleet.compositions.applying.sweep import Sweep
+from fleet.compositions.applying.visits import Visitor
+from fleet.compositions.context import Context
+from fleet.compositions.dependencies import Dependencies
+from fleet.compositions.options import Options
+from fleet.compositions.runners.job import Runner
+from fleet.compositions.slice_store import SliceStore
+from fleet.compositions.slices import Slice
+from fleet.compositions.status import Situation, describe, progressed
+from fleet.compositions.stored import Stored
+from fleet.compositions.synthesis.dispatch import Dispatcher
+from fleet.compositions.synthesis.inputs import Inputs
+from fleet.compositions.synthesis.revisions import out_of_step
+from fleet.compositions.synthesis.scheduling import FORCE, ignores_side_effects
+from fleet.compositions.watchdog import Watchdog
+from fleet.engine.cache import Cache, Source
+from fleet.engine.engine import Engine
+from fleet.engine.index import Index
+from fleet.engine.owned.claims import Owner
+from fleet.engine.owned.site import Site
+from fleet.engine.owned.writing import Writer
+from fleet.engine.partitions import Key
+from fleet.engine.queue import Priority
+from fleet.engine.reconciler import Reconciler
+from fleet.kube.kinds import Obj
+from fleet.kube.meta import Meta
+
+SLICE_GRACE_SECONDS = 5
+
+Observer = Callable[[Key, Composition | None, Composition | None], None]
+
+
+class CompositionReconciler(Reconciler[Composition]):
+    kind = COMPOSITION
+    finalizer = FINALIZER
+
+    def __init__(self, engine: Engine, options: Options, runner: Runner, site: Site) -> None:
+        self.namespace = options.composition_namespace
+        self.labels = options.composition_label_selector
+        self.stored = Stored(engine, engine.reconcile(self), Composition)
+        self._engine = engine
+        self._context = Context(
+            engine=engine,
+            options=options,
+            compositions=self.stored,
+            synthesizers=engine.share(
+                Cache(
+                    engine.client,
+                    SYNTHESIZER,
+                    lambda obj, _: parse(obj, Synthesizer),
+                    self._synthesizer_changed,
+                )
+            ),
+            slices=SliceStore(engine, self.stored, self.namespace),
+            inputs=Inputs(engine, options),
+            runner=runner,
+            site=site,
+        )
+        self._writer = Writer(site)
+        self._dispatcher = Dispatcher(self._context)
+        self._dependencies = Dependencies(self._context)
+        self._watchdog = Watchdog(engine, options.watchdog_threshold)
+        self._users: Index[str, Key] = Index()
+        """The compositions of each synthesizer."""
+        self._agendas: dict[Key, Agenda] = {}
+        self._queued_since: dict[Key, float] = {}
+        self.observers: list[Observer] = [
+            self._dispatcher.observe,
+            self._dependencies.observe,
+            self._watchdog.observe,
+        ]
+
+    def parse(self, obj: Obj) -> Composition:
+        return parse(obj, Composition)
+
+    def spread_name(self, meta: Meta) -> str:
+        symphony = meta.controller(SYMPHONY.kind)
+        return symphony.name if symphony else meta.name
+
+    def observe(self, key: Key, old: Composition | None, new: Composition | None) -> None:
+        before, after = ([c.spec.synthesizer.name] if c else [] for c in (old, new))
+        if before != after:
+            self._users.move(key, before, after)
+        for observer in self.observers:
+            observer(key, old, new)
+
+    async def reconcile(self, key: Key, root: Composition | None) -> None:
+        try:
+            if root and not root.metadata.deleting:
+                await self._maintain(key, root)
+            else:
+                self._dispatcher.stand_down(key)
+                self._context.inputs.keep_only(key, set())
+                self._queued_since.pop(key, None)
+                if root and FINALIZER in root.metadata.finalizers:
+                    await self._finalize(key, root)
+                else:
+                    self._agendas.pop(key, None)
+            await self._context.slices.tidy(key, self._latest(key))
+        except BaseException:
+            self._dispatcher.stand_down(key)
+            raise
+
+    async def _maintain(self, key: Key, composition: Composition) -> None:
+        composition = await self._dependencies.advertise(composition)
+        target = self._target(composition)
+        situation = await self._assess(key, composition, target)
+        if not self._is_latest(key, composition):
+            return  # What changed it has woken the key.
+        queued = await self._dispatcher.consider(key, composition, target, situation)
+        current = stored = composition.status.current_synthesis
+        if stored and stored.synthesized:
+            current, error = await self._apply(key, composition, stored)
+            situation = changed(situation, apply_error=error)
+        if not self._is_patient(key, queued) or current != stored:
+            await self._report(key, composition, current, situation)
+        self._watchdog.check(key, self._latest(key) or composition, target, datetime.now(UTC))
+
+    async def _assess(self, key: Key, composition: Composition, target: Synthesizer | None) -> Situation:
+        dependencies = await self._dependencies.holding_synthesis(key, composition)
+        if target is None:
+            self._context.inputs.keep_only(key, set())
+            name = composition.spec.synthesizer.name
+            why = (
+                f"there is no Synthesizer {name[:253]!r}"
+                if name
+                else "a labelSelector selects no synthesizer; give a name"
+            )
+            inputs = composition.status.input_revisions
+            return Situation(missing_synthesizer=why, inputs=inputs, dependencies=dependencies)
+        inputs, missing = await self._context.inputs.survey(key, composition, target)
+        mismatched = out_of_step(
+            inputs, synthesizer=target.metadata.generation, composition=composition.metadata.generation
+        )
+        return Situation(
+            inputs=inputs, missing_input=missing, mismatched=mismatched, dependencies=dependencies
+        )
+
+    async def _apply(self, key: Key, composition: Composition, current: Synthesis) -> tuple[Synthesis, str]:
+        """Returns the synthesis with its progress, and the first error."""
+        found = await self._context.slices.of(composition.metadata, current)
+        previous = await self._context.slices.of_previous(key, composition)
+        slices = [slice_ for slice_ in found if slice_]
+        if len(slices) < len(found) or any(slice_.meta.deleting for slice_ in slices):
+            await self._replace_slices(key, composition, current)
+        if len(slices) < len(found):
+            return current, "a ResourceSlice of the current synthesis is missing"
+        sweep = self._sweep(key, composition, slices, [] if current.reconciled else previous)
+        try:
+            await sweep.apply()
+        finally:
+            if not self._agendas[key].notes:
+                del self._agendas[key]
+        return progressed(current, (entry.state for entry in sweep.entries), datetime.now(UTC)), sweep.error
+
+    async def _replace_slices(self, key: Key, composition: Composition, current: Synthesis) -> None:
+        """Only a new synthesis can replace a slice that is missing, or on its way out."""
+        meta = composition.metadata
+        forced = meta.annotations.get(FORCE) == current.uuid
+        if forced or composition.status.in_flight_synthesis or ignores_side_effects(composition):
+            return
+        assert current.synthesized is not None
+        left = SLICE_GRACE_SECONDS - (datetime.now(UTC) - current.synthesized).total_seconds()
+        if left > 0:
+            self._engine.workers.wake_after(key, left)
+        elif self._is_latest(key, composition) and not await farewell.namespace_is_going(
+            self._engine.client, meta.namespace
+        ):
+            await self.stored.patch(meta, {"annotations": {FORCE: current.uuid}})
+            self._engine.events.emit(
+                COMPOSITION, meta, "SliceLost", "a ResourceSlice was deleted; synthesizing again"
+            )
+            self._engine.workers.wake(key)
+
+    async def _finalize(self, key: Key, composition: Composition) -> None:
+        meta, current = composition.metadata, composition.status.current_synthesis
+        if self._dispatcher.wind_up(key, composition):
+            return
+        situation = Situation(inputs=composition.status.input_revisions)
+        if not await farewell.skips_cleanup(self._engine.client, meta):
+            dependents = await self._dependencies.holding_deletion(key, composition)
+            slices = [slice_ for slice_ in await self._context.slices.of(meta, current) if slice_]
+            sweep = self._sweep(key, composition, slices, [])
+            if dependents or not await sweep.delete(
+                leave=await farewell.leaves_resources(self._engine, meta)
+            ):
+                situation = changed(situation, dependencies=dependents, apply_error=sweep.error)
+                await self._report(key, composition, current, situation)
+                self._watchdog.check(key, composition, self._target(composition), datetime.now(UTC))
+                return
+        await self._context.slices.of_previous(key, composition)  # Labels them, so that they are tidied too.
+        await self.stored.drop_finalizer(meta)
+        for synthesis in (current, composition.status.previous_synthesis):
+            self._context.slices.retire(meta.namespace, synthesis)
+        self._engine.workers.wake(key)
+
+    def _sweep(self, key: Key, composition: Composition, slices: list[Slice], previous: list[Slice]) -> Sweep:
+        meta = composition.metadata
+        epoch = ([slice_.meta.uid for slice_ in slices], meta.deleting, meta.labels, meta.annotations)
+        if key not in self._agendas or self._agendas[key].epoch != epoch:
+            self._agendas[key] = Agenda(epoch)
+        earlier = plan.entries_of(previous, lambda item: self._context.identify(meta, item))
+        by_target = {
+            e.target: e for e in earlier if not (e.resource.patch or e.resource.deleted or e.resource.fault)
+        }
+        visitor = Visitor(self._context, self._writer, Owner.of(COMPOSITION, meta), by_target)
+        return Sweep(visitor, composition, slices, self._agendas[key])
+
+    async def _report(
+        self, key: Key, seen: Composition, current: Synthesis | None, situation: Situation
+    ) -> None:
+        """Write the status onto the latest state, unless that has made what was worked out obsolete."""
+        latest = self._latest(key)
+        if latest is None or _basis(latest) != _basis(seen):
+            return
+        status = describe(
+            latest.metadata, replace(latest.status, current_synthesis=current), situation, datetime.now(UTC)
+        )
+        if self.stored.storable(status) != latest.status:
+            await self.stored.write_status(latest.metadata, status)
+
+    def _is_patient(self, key: Key, queued: bool) -> bool:
+        """To wait for a permit is worth no write, until it has lasted long enough to worry someone."""
+        if not queued:
+            self._queued_since.pop(key, None)
+            return False
+        left = (
+            self._queued_since.setdefault(key, monotonic())
+            + self._context.options.watchdog_threshold
+            - monotonic()
+        )
+        if left > 0:
+            self._engine.workers.wake_after(key, left, Priority.RESYNC)
+        return left > 0
+
+    def _latest(self, key: Key) -> Composition | None:
+        return self.stored.cache.get(key.namespace, key.name)
+
+    def _is_latest(self, key: Key, composition: Composition) -> bool:
+        latest = self._latest(key)
+        return (
+            latest is not None and latest.metadata.resource_version == composition.metadata.resource_version
+        )
+
+    def _target(self, composition: Composition) -> Synthesizer | None:
+        return self._context.synthesizers.get("", composition.spec.synthesizer.name)
+
+    def _synthesizer_changed(self, old: Synthesizer | None, new: Synthesizer | None, source: Source) -> None:
+        either = new or old
+        versions = {s and (s.metadata.uid, s.metadata.generation) for s in (old, new)}
+        if either and len(versions) > 1:
+            for key in self._users[either.metadata.name]:
+                self._engine.workers.wake(key, Priority.RESYNC)
+
+
+def _basis(composition: Composition) -> tuple[object, ...]:
+    return composition.metadata.uid, composition.metadata.generation, composition.status.current_synthesis

@@ -1,0 +1,167 @@
+"""Finds, writes and removes the slices of compositions."""
+
+from collections.abc import Sequence
+from hashlib import blake2b
+
+import msgspec
+
+from fleet.compositions.api import (
+    COMPOSITION,
+    FINALIZER,
+    SLICE,
+    Composition,
+    ResourceState,
+    SliceEntry,
+    SliceRef,
+    SliceSpec,
+    SliceStatus,
+    Synthesis,
+)
+from fleet.compositions.slices import Slice, cut, parse_slice
+from fleet.compositions.stored import Stored, owner_reference, put_status
+from fleet.compositions.synthesis.scheduling import in_flight
+from fleet.engine import partitions
+from fleet.engine.cache import Source
+from fleet.engine.engine import Engine
+from fleet.engine.index import Index
+from fleet.engine.partitions import Key
+from fleet.engine.reconciler import Placed
+from fleet.engine.roots import priority_of
+from fleet.kube.errors import NotFound
+from fleet.kube.kinds import Obj
+from fleet.kube.meta import Meta
+
+
+def is_needed(slice_: Slice, composition: Composition | None) -> bool:
+    if composition is None or not slice_.belongs_to(composition.metadata):
+        return False
+    meta, status = composition.metadata, composition.status
+    if meta.deleting and FINALIZER not in meta.finalizers:
+        return False
+    flight = in_flight(composition)
+    syntheses = (status.current_synthesis, None if slice_.meta.deleting else status.previous_synthesis)
+    return (flight is not None and flight.uuid == slice_.synthesis) or any(
+        SliceRef(slice_.meta.name) in synthesis.resource_slices for synthesis in syntheses if synthesis
+    )
+
+
+class SliceStore(Placed):
+    """Slices go through intake too, or a spare one that Eno left would keep its finalizer for ever."""
+
+    kind = SLICE
+
+    def __init__(self, engine: Engine, compositions: Stored[Composition], namespace: str) -> None:
+        self.namespace = namespace
+        self._client = engine.client
+        self._workers = engine.workers
+        self._compositions = compositions
+        self._cache = engine.watch(SLICE, parse_slice, self._changed, namespace=namespace)
+        self._by_owner: Index[Key, str] = Index()
+        self._lost: dict[Key, set[str]] = {}
+        """Slices of previous syntheses that are proven missing, and are not looked for again."""
+        self._retired: set[tuple[str, str]] = set()
+        """Slices that one of this shard's own writes left without a synthesis."""
+        engine.roots.placed.append(self)
+
+    def spread_name(self, meta: Meta) -> str:
+        owner = meta.controller(COMPOSITION.kind)
+        return owner.name if owner else meta.name
+
+    async def of(self, composition: Meta, synthesis: Synthesis | None) -> list[Slice | None]:
+        """In order, with None for each that is proven missing. Labels those that lack its label."""
+        return [
+            await self._get(composition, ref.name) for ref in (synthesis.resource_slices if synthesis else ())
+        ]
+
+    async def of_previous(self, key: Key, composition: Composition) -> list[Slice]:
+        previous, lost, found = composition.status.previous_synthesis, self._lost.pop(key, set()), []
+        for ref in previous.resource_slices if previous else ():
+            if ref.name not in lost and (slice_ := await self._get(composition.metadata, ref.name)):
+                found.append(slice_)
+            else:
+                self._lost.setdefault(key, set()).add(ref.name)
+        return found
+
+    async def create(
+        self, composition: Meta, uuid: str, entries: Sequence[SliceEntry]
+    ) -> tuple[SliceRef, ...]:
+        stem = f"{composition.name[:200].rstrip('.-')}-{blake2b(uuid.encode(), digest_size=5).hexdigest()}"
+        refs = []
+        for index, part in enumerate(cut(entries)):
+            refs.append(SliceRef(f"{stem}-{index}"))
+            metadata = {
+                "namespace": composition.namespace,
+                "name": refs[-1].name,
+                "labels": {partitions.LABEL: composition.labels[partitions.LABEL]},
+                "finalizers": [FINALIZER],
+                "ownerReferences": [owner_reference(COMPOSITION, composition)],
+            }
+            spec = msgspec.to_builtins(SliceSpec(synthesis_uuid=uuid, resources=tuple(part)))
+            obj = {"apiVersion": SLICE.api_version, "kind": SLICE.kind, "metadata": metadata, "spec": spec}
+            self._cache.remember(await self._client.create(SLICE, obj))
+        return tuple(refs)
+
+    async def write_states(self, slice_: Slice, states: tuple[ResourceState, ...]) -> Slice:
+        return self._take_in(await put_status(self._client, SLICE, slice_.meta, SliceStatus(states)), slice_)
+
+    def retire(self, namespace: str, synthesis: Synthesis | None) -> None:
+        refs = synthesis.resource_slices if synthesis else ()
+        self._retired.update((namespace, ref.name) for ref in refs if self._cache.get(namespace, ref.name))
+
+    async def tidy(self, key: Key, composition: Composition | None) -> None:
+        """Remove the slices that no synthesis needs. Those that a composition left behind follow it."""
+        if composition is None:
+            self._lost.pop(key, None)
+        slices = (self._cache.get(key.namespace, name) for name in self._by_owner[key])
+        spare = [slice_ for slice_ in slices if slice_ and not is_needed(slice_, composition)]
+        if any((key.namespace, slice_.meta.name) not in self._retired for slice_ in spare):
+            composition = await self._compositions.read(key.namespace, key.name)
+        for slice_ in spare:
+            try:
+                if composition and is_needed(slice_, composition):
+                    await self._label(slice_, composition.metadata)
+                else:
+                    await self._remove(slice_.meta)
+            except NotFound as error:
+                if not error.names(slice_.meta.name):
+                    raise
+
+    async def _get(self, composition: Meta, name: str) -> Slice | None:
+        slice_ = self._cache.get(composition.namespace, name)
+        if slice_ is None and (found := await self._client.find(SLICE, composition.namespace, name)):
+            slice_ = self._take_in(found, None)
+        return await self._label(slice_, composition) if slice_ and slice_.belongs_to(composition) else None
+
+    async def _label(self, slice_: Slice, composition: Meta) -> Slice:
+        label = composition.labels.get(partitions.LABEL)
+        if slice_.meta.labels.get(partitions.LABEL) == label or partitions.parse_label(label) is None:
+            return slice_
+        return self._take_in(await self._patch(slice_.meta, {"labels": {partitions.LABEL: label}}), slice_)
+
+    async def _remove(self, meta: Meta) -> None:
+        if FINALIZER in meta.finalizers:
+            others = [name for name in meta.finalizers if name != FINALIZER]
+            self._cache.remember(await self._patch(meta, {"finalizers": others}))
+        if not meta.deleting:
+            await self._client.delete(SLICE, meta.namespace, meta.name, uid=meta.uid)
+
+    async def _patch(self, meta: Meta, metadata: Obj) -> Obj:
+        patch = {"metadata": metadata | {"resourceVersion": meta.resource_version}}
+        return await self._client.patch(SLICE, meta.namespace, meta.name, patch)
+
+    def _take_in(self, obj: Obj, old: Slice | None) -> Slice:
+        self._cache.remember(obj)
+        cached = self._cache.get(obj["metadata"]["namespace"], obj["metadata"]["name"])
+        is_same = cached and cached.meta.resource_version == obj["metadata"]["resourceVersion"]
+        return cached if cached and is_same else parse_slice(obj, old)
+
+    def _changed(self, old: Slice | None, new: Slice | None, source: Source) -> None:
+        before, after = ([s.owner] if s and s.owner else [] for s in (old, new))
+        either = new or old
+        assert either is not None
+        self._by_owner.move(either.meta.name, before, after)
+        if new is None:
+            self._retired.discard((either.meta.namespace, either.meta.name))
+        if source is not Source.OWN:
+            for owner in before + after:
+                self._workers.wake(owner, priority_of(source))

@@ -1,0 +1,160 @@
+"""Slices in the form that a shard keeps them, and how a synthesis's output is cut into new ones."""
+
+import base64
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import msgspec
+import orjson
+
+from fleet.compositions.api import (
+    COMPOSITION,
+    MAX_SLICE_BYTES,
+    ResourceSlice,
+    ResourceState,
+    SliceEntry,
+    parse,
+)
+from fleet.compositions.applying.directives import Directives, is_patch, parse_directives, strip
+from fleet.compositions.synthesis.items import stored_size
+from fleet.engine.owned.claims import digest_of
+from fleet.engine.partitions import Key
+from fleet.kube.kinds import CRD, Obj, group_of
+from fleet.kube.meta import Meta
+
+MAX_RESOURCES = 500
+"""With the longest error on each, the status of a full slice still fits into etcd."""
+_ENVELOPE_BYTES = 2048
+_ENTRY_BYTES = len('{"manifest":,"deleted":true},')
+
+
+class Identity(NamedTuple):
+    group: str
+    kind: str
+    namespace: str
+    name: str
+
+
+class Resource(msgspec.Struct, frozen=True, gc=False):
+    """One item of the output. For a Patch, the names are its target's."""
+
+    manifest: str
+    api_version: str = ""
+    kind: str = ""
+    namespace: str = ""
+    name: str = ""
+    digest: str = ""
+    directives: Directives = parse_directives({})
+    deleted: bool = False
+    patch: bool = False
+    defines: tuple[str, str] | None = None
+    """The group and kind that a CRD brings."""
+    fault: str = ""
+    """Why the manifest cannot be used. Only another controller stores such a one."""
+
+    def obj(self) -> Obj:
+        obj: Obj = orjson.loads(self.manifest)
+        return obj
+
+
+Identify = Callable[[Resource], Identity]
+
+
+class Slice(msgspec.Struct, frozen=True, gc=False):
+    meta: Meta
+    synthesis: str
+    resources: tuple[Resource, ...]
+    states: tuple[ResourceState, ...]
+    """As long as `resources`. A stored status that is shorter is padded with "not reconciled"."""
+
+    @property
+    def owner(self) -> Key | None:
+        reference = self.meta.controller(COMPOSITION.kind)
+        return Key(COMPOSITION.kind, self.meta.namespace, reference.name) if reference else None
+
+    def belongs_to(self, composition: Meta) -> bool:
+        reference = self.meta.controller(COMPOSITION.kind)
+        return reference is not None and reference.uid == composition.uid
+
+
+def parse_slice(obj: Obj, old: Slice | None = None) -> Slice:
+    stored = parse(obj, ResourceSlice)
+    meta = stored.metadata
+    if old and (old.meta.uid, old.meta.generation) == (meta.uid, meta.generation):
+        resources = old.resources
+    else:
+        resources = tuple(map(parse_resource, stored.spec.resources))
+    states = stored.status.resources[: len(resources)]
+    padding = (ResourceState(),) * (len(resources) - len(states))
+    return Slice(meta, stored.spec.synthesis_uuid, resources, states + padding)
+
+
+def parse_resource(entry: SliceEntry) -> Resource:
+    try:
+        obj = orjson.loads(entry.manifest)
+        subject = obj["patch"] if is_patch(obj) else obj
+        names = (subject["apiVersion"], subject["kind"], obj["metadata"].get("namespace") or "")
+        api_version, kind, namespace = map(sys.intern, names)
+        resource = Resource(entry.manifest, api_version, kind, namespace, str(obj["metadata"]["name"]))
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return Resource(entry.manifest, deleted=entry.deleted, fault="the stored manifest is not an object")
+    resource = msgspec.structs.replace(
+        resource, deleted=entry.deleted, patch=is_patch(obj), defines=_defines(obj)
+    )
+    try:
+        return msgspec.structs.replace(
+            resource, directives=parse_directives(obj), digest=digest_of(sendable(obj))
+        )
+    except (ValueError, TypeError) as error:
+        return msgspec.structs.replace(resource, fault=str(error))
+
+
+def sendable(obj: Obj) -> Obj:
+    """The manifest as it is applied.
+
+    The server turns a Secret's `stringData` into `data`, where an apply that drops a key would not remove it.
+    """
+    obj = strip(obj)
+    texts, data = obj.get("stringData"), obj.get("data") or {}
+    is_secret = (obj.get("apiVersion"), obj.get("kind")) == ("v1", "Secret")
+    if not (is_secret and isinstance(texts, dict) and isinstance(data, dict)):
+        return obj
+    if all(isinstance(text, str) for text in texts.values()):
+        obj["data"] = data | {key: base64.b64encode(text.encode()).decode() for key, text in texts.items()}
+        del obj["stringData"]
+    return obj
+
+
+def _defines(obj: Obj) -> tuple[str, str] | None:
+    if obj["kind"] != CRD.kind or group_of(obj["apiVersion"]) != CRD.group:
+        return None
+    try:
+        return str(obj["spec"]["group"]), str(obj["spec"]["names"]["kind"])
+    except (LookupError, TypeError):
+        return None
+
+
+def tombstones(old: Iterable[Slice], present: set[Identity], identify: Identify) -> Iterator[SliceEntry]:
+    """What the old slices have and the new output lacks, until it is known to be gone."""
+    seen = set(present)
+    for slice_ in old:
+        for resource, state in zip(slice_.resources, slice_.states, strict=True):
+            if resource.patch or not resource.name or (resource.deleted and state.deleted):
+                continue
+            if (identity := identify(resource)) not in seen:
+                seen.add(identity)
+                yield SliceEntry(manifest=resource.manifest, deleted=True)
+
+
+def cut(entries: Sequence[SliceEntry]) -> list[Sequence[SliceEntry]]:
+    """In order, into as few slices as hold them."""
+    parts: list[Sequence[SliceEntry]] = []
+    start, size = 0, _ENVELOPE_BYTES
+    for index, entry in enumerate(entries):
+        length = stored_size(entry.manifest) + _ENTRY_BYTES
+        if index > start and (size + length > MAX_SLICE_BYTES or index - start == MAX_RESOURCES):
+            parts.append(entries[start:index])
+            start, size = index, _ENVELOPE_BYTES
+        size += length
+    return [*parts, entries[start:]] if entries else []

@@ -1,0 +1,107 @@
+"""Compositions and symphonies as stored objects: how they are parsed and how their status is written."""
+
+from typing import Generic, TypeVar
+
+import msgspec
+
+from fleet.compositions.api import (
+    FINALIZER,
+    Composition,
+    CompositionStatus,
+    Symphony,
+    SymphonyStatus,
+    parse,
+)
+from fleet.engine.cache import Cache
+from fleet.engine.engine import Engine
+from fleet.kube.client import Client
+from fleet.kube.kinds import CRD, Kind, Obj
+from fleet.kube.meta import Meta
+
+R = TypeVar("R", Composition, Symphony)
+S = TypeVar("S", CompositionStatus, SymphonyStatus)
+
+
+class Stored(Generic[R]):
+    """Reads and conditional writes of one kind of root. Each answer goes into the cache."""
+
+    def __init__(self, engine: Engine, cache: Cache[R], record: type[R]) -> None:
+        self.cache: Cache[R] = cache
+        self._record: type[R] = record
+        self._client = engine.client
+        self._kind = cache.kind
+        self._crd: Cache[bool] = engine.share(
+            Cache(
+                engine.client,
+                CRD,
+                lambda crd, _: _has_conditions(crd),
+                lambda old, new, source: None,
+                fields=f"metadata.name={cache.kind.resource}",
+            )
+        )
+
+    def storable(self, status: S) -> S:
+        """Eno's CRDs prune conditions, and a status that never reads back as written is written for ever."""
+        return (
+            status
+            if self._crd.get("", self._kind.resource)
+            else msgspec.structs.replace(status, conditions=())
+        )
+
+    async def read(self, namespace: str, name: str) -> R | None:
+        """None proves that there is no such object."""
+        found = await self._client.find(self._kind, namespace, name)
+        return self._take_in(found) if found else None
+
+    async def create(self, obj: Obj) -> R:
+        return self._take_in(await self._client.create(self._kind, obj))
+
+    async def patch(self, meta: Meta, metadata: Obj, spec: Obj | None = None) -> R:
+        patch = {"metadata": metadata | {"resourceVersion": meta.resource_version}} | (
+            {"spec": spec} if spec else {}
+        )
+        return self._take_in(await self._client.patch(self._kind, meta.namespace, meta.name, patch))
+
+    async def drop_finalizer(self, meta: Meta) -> None:
+        await self.patch(meta, {"finalizers": [name for name in meta.finalizers if name != FINALIZER]})
+
+    async def write_status(self, meta: Meta, status: S, *, timeout: float | None = None) -> R:
+        return self._take_in(await put_status(self._client, self._kind, meta, self.storable(status), timeout))
+
+    def _take_in(self, obj: Obj) -> R:
+        self.cache.remember(obj)
+        return parse(obj, self._record)
+
+
+async def put_status(
+    client: Client, kind: Kind, meta: Meta, status: msgspec.Struct, timeout: float | None = None
+) -> Obj:
+    """On condition that the object is as it was read. The server keeps all but the status as it is."""
+    body = {
+        "apiVersion": kind.api_version,
+        "kind": kind.kind,
+        "metadata": {
+            "namespace": meta.namespace,
+            "name": meta.name,
+            "resourceVersion": meta.resource_version,
+        },
+        "status": msgspec.to_builtins(status),
+    }
+    return await client.replace(kind, body, subresource="status", timeout=timeout)
+
+
+def owner_reference(kind: Kind, meta: Meta) -> Obj:
+    return {
+        "apiVersion": kind.api_version,
+        "kind": kind.kind,
+        "name": meta.name,
+        "uid": meta.uid,
+        "controller": True,
+    }
+
+
+def _has_conditions(crd: Obj) -> bool:
+    schemas = (version.get("schema", {}).get("openAPIV3Schema", {}) for version in crd["spec"]["versions"])
+    return any(
+        "conditions" in s.get("properties", {}).get("status", {}).get("properties", ()) for s in schemas
+    )

@@ -1,0 +1,1 @@
+"""Sets of compositions that are kept as one."""

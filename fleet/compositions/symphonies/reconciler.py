@@ -1,0 +1,207 @@
+"""Keeps one composition for each variation of a symphony."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import msgspec
+
+from fleet.compositions.api import COMPOSITION, FINALIZER, SYMPHONY, Composition, Symphony, Variation, parse
+from fleet.compositions.farewell import SYMPHONY_DELETING
+from fleet.compositions.options import Options
+from fleet.compositions.stored import Stored, owner_reference
+from fleet.compositions.symphonies import variations
+from fleet.compositions.symphonies.variations import MEMBER
+from fleet.engine import partitions
+from fleet.engine.engine import Engine
+from fleet.engine.index import Index
+from fleet.engine.partitions import Key
+from fleet.engine.reconciler import Reconciler
+from fleet.kube.errors import Conflict, Forbidden, Invalid, NotFound
+from fleet.kube.kinds import Obj
+from fleet.kube.selectors import parse_selector
+
+POLL_SECONDS = 2
+RETRY_SECONDS = 30
+
+
+class SymphonyReconciler(Reconciler[Symphony]):
+    kind = SYMPHONY
+    finalizer = FINALIZER
+
+    def __init__(self, engine: Engine, options: Options, compositions: Stored[Composition]) -> None:
+        self.namespace = options.composition_namespace
+        self.labels = options.composition_label_selector
+        self._engine = engine
+        self._stored = Stored(engine, engine.reconcile(self), Symphony)
+        self._compositions = compositions
+        self._members: Index[Key, str] = Index()
+
+    def parse(self, obj: Obj) -> Symphony:
+        return parse(obj, Symphony)
+
+    def observe_composition(self, key: Key, old: Composition | None, new: Composition | None) -> None:
+        before, after = _symphony_of(old), _symphony_of(new)
+        if before or after:
+            self._members.move(key.name, before, after)
+            for symphony in {*before, *after}:
+                self._engine.workers.wake(symphony)
+
+    async def reconcile(self, key: Key, root: Symphony | None) -> None:
+        if root is None:
+            for name in self._members[key]:  # They may have been waiting for it to go.
+                self._engine.workers.wake(Key(COMPOSITION.kind, key.namespace, name))
+        elif not root.metadata.deleting:
+            await self._conduct(key, root)
+        elif FINALIZER in root.metadata.finalizers:
+            await self._finalize(key, root)
+
+    async def _conduct(self, key: Key, symphony: Symphony) -> None:
+        wanted = variations.by_synthesizer(symphony)
+        order, cyclic = variations.creation_order(wanted)
+        members = self._cached(key, symphony)
+        if set(order) - {member.spec.synthesizer.name for member in members}:
+            members += await self._unseen(key, symphony, members)
+        existing = await self._thin_out(members, wanted)
+        problems = [f"circular dependency among {', '.join(cyclic)}"] if cyclic else []
+        for name, composition in existing.items():
+            if not composition.metadata.deleting and (
+                changes := variations.removals(wanted[name], composition)
+            ):
+                existing[name] = await self._change(composition, changes)
+        for name in order:
+            try:
+                existing[name] = await self._carry_out(key, symphony, wanted[name], existing)
+            except (Forbidden, Invalid) as error:
+                if error.caused_by("NamespaceTerminating"):
+                    return
+                problems.append(f"{name}: {error}"[:500])
+                self._engine.workers.wake_after(key, RETRY_SECONDS)
+        status = variations.summarize(symphony, existing, problems[0] if problems else "", datetime.now(UTC))
+        if problems:
+            self._engine.events.emit(SYMPHONY, symphony.metadata, "VariationSkipped", problems[0])
+        if self._stored.storable(status) != symphony.status:
+            await self._stored.write_status(symphony.metadata, status)
+
+    async def _thin_out(
+        self, members: Iterable[Composition], wanted: Iterable[str]
+    ) -> dict[str, Composition]:
+        """Delete what no variation asks for, and all but the oldest of several for one. Returns the rest."""
+        existing: dict[str, Composition] = {}
+        for member in sorted(members, key=_seniority):
+            name = member.spec.synthesizer.name
+            if name in wanted and name not in existing:
+                existing[name] = member
+            elif not member.metadata.deleting:
+                await self._delete(await self._spare_resources(member) if name in wanted else member)
+        return existing
+
+    async def _carry_out(
+        self, key: Key, symphony: Symphony, variation: Variation, existing: dict[str, Composition]
+    ) -> Composition:
+        spec = variations.spec_for(symphony, variation, existing)
+        composition = existing.get(variation.synthesizer.name)
+        if composition is None:
+            return await self._create(key, symphony, variation, msgspec.to_builtins(spec))
+        additions = variations.additions(variation, composition)
+        same = variations.same_spec(spec, composition.spec, key.namespace)
+        if composition.metadata.deleting or (same and not additions):
+            return composition
+        emptied = dict.fromkeys(("bindings", "synthesisEnv", "dependsOn"))
+        return await self._change(
+            composition, additions, None if same else emptied | msgspec.to_builtins(spec)
+        )
+
+    async def _create(self, key: Key, symphony: Symphony, variation: Variation, spec: Obj) -> Composition:
+        meta, name = symphony.metadata, variations.name_for(symphony, variation.synthesizer.name)
+        metadata: Obj = variations.additions(variation, Composition())
+        marks = {partitions.LABEL: meta.labels[partitions.LABEL], MEMBER: meta.uid}
+        # The labels that put the symphony into this Fleet's scope put its compositions there too.
+        metadata["labels"] = self._scope_labels(symphony) | metadata.get("labels", {}) | marks
+        metadata |= {
+            "namespace": meta.namespace,
+            "name": name,
+            "finalizers": [FINALIZER],
+            "ownerReferences": [owner_reference(SYMPHONY, meta)],
+        }
+        obj = {
+            "apiVersion": COMPOSITION.api_version,
+            "kind": COMPOSITION.kind,
+            "metadata": metadata,
+            "spec": spec,
+        }
+        try:
+            return await self._compositions.create(obj)
+        except Conflict:
+            self._engine.workers.wake_after(key, POLL_SECONDS)  # It is in another partition for the moment.
+            if found := await self._compositions.read(meta.namespace, name):
+                return found
+            raise
+
+    def _scope_labels(self, symphony: Symphony) -> dict[str, str]:
+        named = {requirement.key for requirement in parse_selector(self.labels).requirements}
+        return {key: value for key, value in symphony.metadata.labels.items() if key in named}
+
+    async def _finalize(self, key: Key, symphony: Symphony) -> None:
+        members = self._cached(key, symphony)
+        members += await self._unseen(key, symphony, members)
+        # With `--cascade=orphan`, the garbage collector is about to set them free.
+        if members and "orphan" not in symphony.metadata.finalizers:
+            for member in [await self._spare_resources(member) for member in members]:
+                if not member.metadata.deleting:
+                    await self._delete(member)
+        elif not members:
+            await self._stored.drop_finalizer(symphony.metadata)
+
+    def _cached(self, key: Key, symphony: Symphony) -> list[Composition]:
+        found = (self._compositions.cache.get(key.namespace, name) for name in self._members[key])
+        return [member for member in found if member and _is_member(member, symphony)]
+
+    async def _unseen(self, key: Key, symphony: Symphony, seen: list[Composition]) -> list[Composition]:
+        """Members that Eno made under names of its own, and that intake has not labelled yet."""
+        names: set[str] = set()
+
+        def collect(obj: Obj) -> None:
+            if _is_member(parse(obj, Composition), symphony):
+                names.add(obj["metadata"]["name"])
+
+        await self._engine.client.list(
+            COMPOSITION, collect, namespace=key.namespace, labels=f"!{MEMBER}", metadata_only=True
+        )
+        names -= {member.metadata.name for member in seen}
+        if names:
+            self._engine.workers.wake_after(key, POLL_SECONDS)
+        return [found for name in names if (found := await self._compositions.read(key.namespace, name))]
+
+    async def _spare_resources(self, member: Composition) -> Composition:
+        if member.metadata.labels.get(SYMPHONY_DELETING) == "true":
+            return member
+        return await self._change(member, {"labels": {SYMPHONY_DELETING: "true"}})
+
+    async def _change(self, member: Composition, metadata: Obj, spec: Obj | None = None) -> Composition:
+        changed = await self._compositions.patch(member.metadata, metadata, spec)
+        self._engine.workers.wake(Key(COMPOSITION.kind, member.metadata.namespace, member.metadata.name))
+        return changed
+
+    async def _delete(self, member: Composition) -> None:
+        meta = member.metadata
+        with suppress(NotFound):
+            await self._engine.client.delete(COMPOSITION, meta.namespace, meta.name, uid=meta.uid)
+
+
+def _symphony_of(composition: Composition | None) -> list[Key]:
+    reference = composition.metadata.controller(SYMPHONY.kind) if composition else None
+    return (
+        [Key(SYMPHONY.kind, composition.metadata.namespace, reference.name)]
+        if composition and reference
+        else []
+    )
+
+
+def _is_member(composition: Composition, symphony: Symphony) -> bool:
+    reference = composition.metadata.controller(SYMPHONY.kind)
+    return reference is not None and reference.uid == symphony.metadata.uid
+
+
+def _seniority(composition: Composition) -> tuple[object, ...]:
+    return composition.metadata.deleting, composition.metadata.creation_timestamp, composition.metadata.name

@@ -1,0 +1,149 @@
+"""What a symphony asks of its compositions, and what its status says of them."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from graphlib import CycleError, TopologicalSorter
+from hashlib import blake2b
+
+from fleet.compositions.api import (
+    Composition,
+    CompositionSpec,
+    Dependency,
+    Symphony,
+    SymphonyStatus,
+    Synthesis,
+    Variation,
+)
+from fleet.compositions.dependencies import REMOTE
+from fleet.compositions.status import with_ready
+from fleet.engine import partitions
+
+MEMBER = "fleet.reconciler/symphony"
+"""On each composition that Fleet made for a symphony, whose uid it holds."""
+
+_FLEETS_OWN = (partitions.LABEL, REMOTE, MEMBER)
+
+
+def by_synthesizer(symphony: Symphony) -> dict[str, Variation]:
+    """Of two variations for one synthesizer, the first counts."""
+    variations: dict[str, Variation] = {}
+    for variation in symphony.spec.variations:
+        variations.setdefault(variation.synthesizer.name, variation)
+    return variations
+
+
+def name_for(symphony: Symphony, synthesizer: str) -> str:
+    """Always the same, so that the server refuses the second one that a crash or a stale cache makes."""
+    suffix = blake2b(f"{symphony.metadata.uid}/{synthesizer}".encode(), digest_size=5).hexdigest()
+    return f"{synthesizer[:52].rstrip('.-') or 'composition'}-{suffix}"
+
+
+def creation_order(variations: Mapping[str, Variation]) -> tuple[list[str], list[str]]:
+    """The synthesizers with dependencies first; and apart from them, those that are part of a cycle."""
+    graph = {name: [d.synthesizer for d in variation.depends_on] for name, variation in variations.items()}
+    cyclic: set[str] = set()
+    while True:
+        try:
+            order = list(TopologicalSorter({n: graph[n] for n in graph if n not in cyclic}).static_order())
+        except CycleError as error:
+            cyclic.update(error.args[1])
+        else:
+            return [name for name in order if name in graph and name not in cyclic], sorted(cyclic)
+
+
+def spec_for(
+    symphony: Symphony, variation: Variation, existing: Mapping[str, Composition]
+) -> CompositionSpec:
+    def resolve(synthesizer: str) -> Dependency:
+        found = existing.get(synthesizer)
+        name = found.metadata.name if found else name_for(symphony, synthesizer)
+        return Dependency(name=name, namespace=symphony.metadata.namespace)
+
+    bindings = {binding.key: binding for binding in (*symphony.spec.bindings, *variation.bindings)}
+    own = {variable.name for variable in variation.synthesis_env}
+    return CompositionSpec(
+        synthesizer=variation.synthesizer,
+        bindings=tuple(bindings.values()),
+        synthesis_env=variation.synthesis_env
+        + tuple(v for v in symphony.spec.synthesis_env if v.name not in own),
+        depends_on=tuple(resolve(dependency.synthesizer) for dependency in variation.depends_on),
+    )
+
+
+def same_spec(a: CompositionSpec, b: CompositionSpec, home: str) -> bool:
+    """Order, and whether a dependency spells out its own namespace, are no reason for a new generation."""
+
+    def essence(spec: CompositionSpec) -> tuple[object, ...]:
+        dependencies = {(d.namespace or home, d.name) for d in spec.depends_on}
+        return spec.synthesizer, set(spec.bindings), set(spec.synthesis_env), dependencies
+
+    return essence(a) == essence(b)
+
+
+def removals(variation: Variation, composition: Composition) -> dict[str, dict[str, None]]:
+    changes = {
+        field: {k: None for k, v in wanted if not v and k in have}
+        for field, wanted, have in _maps(variation, composition)
+    }
+    return {field: keys for field, keys in changes.items() if keys}
+
+
+def additions(variation: Variation, composition: Composition) -> dict[str, dict[str, str]]:
+    changes = {
+        field: {k: v for k, v in wanted if v and have.get(k) != v}
+        for field, wanted, have in _maps(variation, composition)
+    }
+    return {field: values for field, values in changes.items() if values}
+
+
+def _maps(
+    variation: Variation, composition: Composition
+) -> Iterable[tuple[str, list[tuple[str, str]], dict[str, str]]]:
+    yield (
+        "labels",
+        [(k, v) for k, v in variation.labels.items() if k not in _FLEETS_OWN],
+        composition.metadata.labels,
+    )
+    yield "annotations", list(variation.annotations.items()), composition.metadata.annotations
+
+
+def summarize(
+    symphony: Symphony, existing: Mapping[str, Composition], problem: str, now: datetime
+) -> SymphonyStatus:
+    """`problem` says why some variation could not be carried out."""
+    variations = by_synthesizer(symphony)
+    reached = {name: _present_synthesis(symphony, variations[name], existing) for name in variations}
+    required = [reached[name] for name, variation in variations.items() if not variation.optional]
+
+    def latest(stage: str, before: datetime | None) -> datetime | None:
+        if not all(getattr(synthesis, stage) for synthesis in required):
+            return None
+        return max((getattr(synthesis, stage) for synthesis in required), default=before or now)
+
+    old = symphony.status
+    ready = latest("ready", old.ready)
+    return SymphonyStatus(
+        observed_generation=symphony.metadata.generation,
+        synthesized=latest("synthesized", old.synthesized),
+        reconciled=latest("reconciled", old.reconciled),
+        ready=ready,
+        conditions=with_ready(
+            old.conditions, symphony.metadata, "Ready" if ready else "NotReady", problem, now
+        ),
+    )
+
+
+def _present_synthesis(
+    symphony: Symphony, variation: Variation, existing: Mapping[str, Composition]
+) -> Synthesis:
+    """An empty one unless the composition has a synthesis of what the variation now asks for."""
+    composition = existing.get(variation.synthesizer.name)
+    if composition is None or composition.metadata.deleting:
+        return Synthesis()
+    current = composition.status.current_synthesis or Synthesis()
+    asked = same_spec(composition.spec, spec_for(symphony, variation, existing), symphony.metadata.namespace)
+    return (
+        current
+        if asked and current.observed_composition_generation == composition.metadata.generation
+        else Synthesis()
+    )

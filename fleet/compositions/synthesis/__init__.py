@@ -1,0 +1,1 @@
+"""From a reason to synthesize to output that is stored."""

@@ -1,0 +1,238 @@
+"""One synthesis, from the moment that it may be in flight until it is known to be over."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace as changed
+from datetime import UTC, datetime
+from itertools import count
+from time import monotonic
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from fleet.compositions import metrics
+from fleet.compositions.api import (
+    COMPOSITION,
+    Composition,
+    CompositionStatus,
+    InputRevision,
+    Result,
+    SliceEntry,
+    Synthesis,
+    Synthesizer,
+)
+from fleet.compositions.context import Context
+from fleet.compositions.failure import SynthesisFailed
+from fleet.compositions.redaction import redact, secret_values
+from fleet.compositions.runners.job import Job
+from fleet.compositions.slices import tombstones
+from fleet.compositions.status import TIMED_OUT, Situation, describe, progressed
+from fleet.compositions.synthesis.output import read_output, resource_list
+from fleet.compositions.synthesis.resourcelist import Output
+from fleet.compositions.synthesis.revisions import out_of_step, revision_of
+from fleet.compositions.synthesis.scheduling import INTERRUPTED, in_flight
+from fleet.engine.absence import tolerating_absence
+from fleet.engine.backoff import Backoff
+from fleet.engine.partitions import Key
+from fleet.kube.duration import format_duration
+from fleet.kube.errors import Conflict, KubeError
+
+log = logging.getLogger(__name__)
+
+SETTLE = Backoff(0.05, 5)
+CAN_LAND_SECONDS = 10
+"""Well beyond the time that the server is given for a dispatch."""
+
+
+class Interrupted(Exception):
+    pass
+
+
+class Produced(NamedTuple):
+    output: Output
+    revisions: tuple[InputRevision, ...]
+
+
+class Flight:
+    """Holds a permit, and returns it only when the stored status shows that the synthesis is over.
+
+    Without a `target` nothing runs: the synthesis is a predecessor's, or its dispatch got no answer.
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        key: Key,
+        composition: Composition,
+        synthesis: Synthesis,
+        situation: Situation,
+        target: Synthesizer | None = None,
+    ) -> None:
+        self._context = context
+        self._key = key
+        self._composition = composition
+        self._synthesis = synthesis
+        self._situation = situation
+        self._target = target
+        self._started = monotonic()
+        self._interrupted = False
+        self._deadline: asyncio.Timeout | None = None
+        self._secrets: list[bytes] = []
+
+    def interrupt(self) -> None:
+        self._interrupted = True
+        if self._deadline and not self._deadline.expired():
+            self._deadline.reschedule(0)
+
+    async def run(self) -> None:
+        failure = await self._synthesize(self._target) if self._target else (INTERRUPTED,)
+        if failure:
+            await self._cancel(failure)
+        self._context.permits.release(self._key)
+        if self._target:
+            self._report(self._target, failure)
+
+    async def _synthesize(self, target: Synthesizer) -> tuple[Result, ...]:
+        """Empty if the synthesis became the current one; else what went wrong."""
+        try:
+            await self._store(await self._produce_in_time(target))
+        except Interrupted:
+            return (INTERRUPTED,)
+        except SynthesisFailed as failure:
+            return failure.results
+        except KubeError as error:
+            return SynthesisFailed(redact(str(error)[:1000], self._secrets)).results
+        except Exception as error:
+            log.exception("%s: the synthesis ran into a bug", self._key)
+            return SynthesisFailed(f"internal error ({type(error).__name__}); see Fleet's log").results
+        return ()
+
+    async def _produce_in_time(self, target: Synthesizer) -> Produced:
+        limit = self._context.options.synthesis_timeout
+        try:
+            if not self._interrupted:
+                async with asyncio.timeout(limit) as self._deadline:
+                    return await self._produce(target)
+        except TimeoutError:
+            if not self._interrupted:
+                message = (
+                    f"the synthesizer did not finish within {format_duration(limit)} (--synthesis-timeout)"
+                )
+                result = Result(message=message, severity="error", tags=TIMED_OUT)
+                raise SynthesisFailed(message, [result]) from None
+        finally:
+            self._deadline = None
+        raise Interrupted
+
+    async def _produce(self, target: Synthesizer) -> Produced:
+        meta, refs = self._composition.metadata, target.spec.refs
+        inputs = await self._context.inputs.read(self._composition, target)
+        revisions = tuple(revision_of(obj, key) for key, obj in inputs)
+        lacking = {ref.key for ref in refs if not ref.optional} - {key for key, _ in inputs}
+        if lacking or out_of_step(
+            revisions, synthesizer=target.metadata.generation, composition=meta.generation
+        ):
+            raise Interrupted  # The inputs changed since the dispatch.
+        self._secrets = secret_values(obj for _, obj in inputs)
+        job = Job(
+            spec=target.spec,
+            synthesizer=target.metadata.name,
+            composition=meta,
+            uuid=self._synthesis.uuid,
+            env=self._composition.spec.synthesis_env,
+            input=resource_list(inputs, [ref.key for ref in refs if ref.optional]),
+            secrets=self._secrets,
+        )
+        printed = await self._context.runner.run(job)
+        return Produced(await read_output(printed, self._secrets, meta.namespace), revisions)
+
+    async def _store(self, produced: Produced) -> None:
+        context, meta, items = self._context, self._composition.metadata, produced.output.items
+        old = await context.slices.of(meta, self._composition.status.current_synthesis)
+        present = {context.identify(meta, item) for item in items}
+        entries = [SliceEntry(manifest=item.manifest) for item in items]
+        entries += tombstones(filter(None, old), present, lambda resource: context.identify(meta, resource))
+        refs = await context.slices.create(meta, self._synthesis.uuid, entries)
+        now = datetime.now(UTC)
+        done = replace(
+            self._synthesis,
+            synthesized=now,
+            resource_slices=refs,
+            results=produced.output.results,
+            input_revisions=produced.revisions,
+        )
+        done = done if refs else progressed(done, (), now)
+        self._situation = changed(self._situation, inputs=produced.revisions, apply_error="")
+        await self._make_current(done)
+        context.slices.retire(meta.namespace, self._composition.status.previous_synthesis)
+
+    async def _make_current(self, done: Synthesis) -> None:
+        def complete(status: CompositionStatus) -> CompositionStatus:
+            previous = status.current_synthesis
+            return replace(
+                status, in_flight_synthesis=None, current_synthesis=done, previous_synthesis=previous
+            )
+
+        composition = self._context.compositions.cache.get(self._key.namespace, self._key.name)
+        while (
+            composition
+            and self._is_flying(composition)
+            and not (self._interrupted or composition.metadata.deleting)
+        ):
+            with suppress(Conflict):
+                return await self._write(composition, complete)
+            composition = await self._read()
+        raise Interrupted
+
+    async def _cancel(self, results: tuple[Result, ...]) -> None:
+        def cancel(status: CompositionStatus) -> CompositionStatus:
+            ended = replace(self._synthesis, canceled=datetime.now(UTC), results=results)
+            return replace(status, in_flight_synthesis=ended)
+
+        for failures in count(1):
+            try:
+                async with tolerating_absence(self._context.engine.client, self._key):
+                    composition = await self._read()
+                    if composition and (self._is_flying(composition) or self._may_yet_fly(composition)):
+                        await self._write(composition, cancel)
+                return
+            except KubeError as error:
+                if failures >= 8 and failures.bit_count() == 1:
+                    log.warning("%s: cannot record the end of its synthesis: %s", self._key, error)
+                await asyncio.sleep(SETTLE.after(failures))
+
+    def _is_flying(self, composition: Composition) -> bool:
+        flight = in_flight(composition)
+        return flight is not None and flight.uuid == self._synthesis.uuid
+
+    def _may_yet_fly(self, composition: Composition) -> bool:
+        """An unanswered dispatch can still land on the version that it names. Any write rules that out."""
+        untouched = composition.metadata.resource_version == self._composition.metadata.resource_version
+        return untouched and monotonic() < self._started + CAN_LAND_SECONDS
+
+    async def _read(self) -> Composition | None:
+        return await self._context.compositions.read(self._key.namespace, self._key.name)
+
+    async def _write(
+        self, composition: Composition, change: Callable[[CompositionStatus], CompositionStatus]
+    ) -> None:
+        status = describe(
+            composition.metadata, change(composition.status), self._situation, datetime.now(UTC)
+        )
+        await self._context.compositions.write_status(composition.metadata, status)
+
+    def _report(self, target: Synthesizer, failure: tuple[Result, ...]) -> None:
+        if not failure:
+            result = "success"
+        elif failure == (INTERRUPTED,):
+            result = "interrupted"
+        else:
+            result = "timeout" if failure[0].tags == TIMED_OUT else "error"
+            message = f"synthesis failed: {failure[0].message}"
+            self._context.engine.events.emit(
+                COMPOSITION, self._composition.metadata, "SynthesisFailed", message
+            )
+        metrics.SYNTHESIS_RESULTS.labels(target.metadata.name, result).inc()
+        metrics.SYNTHESIS_SECONDS.labels(target.metadata.name, result).observe(monotonic() - self._started)

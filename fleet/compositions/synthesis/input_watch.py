@@ -1,0 +1,167 @@
+"""Follows the objects of one kind that compositions take as inputs."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from fleet.compositions.api import InputRevision
+from fleet.compositions.synthesis.revisions import revision_of
+from fleet.engine import partitions
+from fleet.engine.cache import Name, name_of, version_of
+from fleet.engine.partitions import Key
+from fleet.kube.client import Client
+from fleet.kube.errors import ApiError, KubeError
+from fleet.kube.kinds import Kind, Obj
+from fleet.kube.watch import Watch
+
+log = logging.getLogger(__name__)
+
+USERS_OBJECTS = f"!{partitions.LABEL}"
+LISTING_SECONDS = 120
+"""How long a list is kept, so that the compositions that a shard starts with need no read each."""
+PATIENCE_SECONDS = 1
+
+
+@dataclass(slots=True)
+class _Input:
+    users: set[Key] = field(default_factory=set)
+    known: bool = False
+    revision: InputRevision | None = None
+    version: int = 0
+
+
+class InputWatch:
+    """Keeps the revisions of bound objects only, from a watch on metadata.
+
+    The watch leaves out what Fleet itself writes, since every shard would get every such event. It takes
+    those in only while an input is one of them, or is absent and may turn up as one.
+    """
+
+    def __init__(self, client: Client, kind: Kind, wake: Callable[[Key], None]) -> None:
+        self.kind = kind
+        self.working = False
+        """False while changes may go unnoticed, so that the inputs have to be polled."""
+        self._client = client
+        self._wake = wake
+        self._inputs: dict[Name, _Input] = {}
+        self._out_of_sight: set[Name] = set()
+        self._listing: dict[Name, InputRevision] = {}
+        self._listed: dict[Name, InputRevision] | None = None
+        self._tried = asyncio.Event()
+        self._watch = Watch(client, kind, self, labels=USERS_OBJECTS, metadata_only=True)
+
+    async def run(self) -> None:
+        await self._watch.run()
+
+    def bind(self, name: Name, user: Key) -> None:
+        self._inputs.setdefault(name, _Input()).users.add(user)
+
+    def unbind(self, name: Name, user: Key) -> None:
+        self._inputs[name].users.discard(user)
+        if not self._inputs[name].users:
+            del self._inputs[name]
+            self._out_of_sight.discard(name)
+            self._select()
+
+    async def revision(self, name: Name) -> InputRevision | None:
+        """Of a bound object. None if it does not exist."""
+        if not self._tried.is_set():
+            await asyncio.wait([waiting := asyncio.create_task(self._tried.wait())], timeout=PATIENCE_SECONDS)
+            waiting.cancel()
+        bound = self._inputs[name]
+        if not bound.known and self._listed and name in self._listed:
+            self._set(name, bound, self._listed[name], hidden=False)
+        if not (bound.known and self.working):
+            await self.read(name, metadata_only=True)
+        return bound.revision
+
+    async def read(self, name: Name, *, metadata_only: bool = False) -> Obj | None:
+        cursor = self._watch.version
+        obj = await self._client.find(self.kind, *name, metadata_only=metadata_only)
+        if bound := self._inputs.get(name):
+            if obj is not None:
+                self._take_in(obj, since=cursor)
+            elif bound.version <= cursor or not self.working:
+                self._set(name, bound, None, hidden=True, since=cursor)
+        return obj
+
+    # The watch's sink.
+
+    def listing(self) -> Callable[[Obj], None]:
+        listing = self._listing = {}
+
+        def collect(obj: Obj) -> None:
+            if not _is_ours(obj):
+                listing[name_of(obj)] = revision_of(obj)
+
+        return collect
+
+    def listed(self, version: int) -> None:
+        self._listed, self._listing = self._listing, {}
+        asyncio.get_running_loop().call_later(LISTING_SECONDS, self._forget_listing)
+        self.working = True
+        self._tried.set()
+        for name, bound in self._inputs.items():
+            if bound.known and (bound.revision is None or self._listed.get(name) != bound.revision):
+                self._doubt(bound)
+
+    def changed(self, obj: Obj) -> None:
+        if self._listed is not None:
+            self._listed.pop(name_of(obj), None)
+        self._take_in(obj)
+
+    def deleted(self, obj: Obj) -> None:
+        if self._listed is not None:
+            self._listed.pop(name_of(obj), None)
+        bound = self._inputs.get(name_of(obj))
+        if bound and bound.version <= version_of(obj):
+            bound.version = version_of(obj)
+            self._doubt(bound)
+
+    def failed(self, error: KubeError) -> None:
+        if isinstance(error, ApiError) and not self._tried.is_set():
+            log.warning("Cannot watch %s, so such inputs are polled: %s", self.kind.resource, error)
+        self._tried.set()
+
+    def _take_in(self, obj: Obj, since: int | None = None) -> None:
+        bound = self._inputs.get(name := name_of(obj))
+        if bound and version_of(obj) >= bound.version:
+            bound.version = version_of(obj)
+            self._set(name, bound, revision_of(obj), hidden=_is_ours(obj), since=since)
+
+    def _set(
+        self,
+        name: Name,
+        bound: _Input,
+        revision: InputRevision | None,
+        *,
+        hidden: bool,
+        since: int | None = None,
+    ) -> None:
+        # An event can overtake a first read, whose user then goes on with what the event said.
+        if bound.known and revision != bound.revision:
+            self._wake_users(bound)
+        bound.known, bound.revision = True, revision
+        (self._out_of_sight.add if hidden else self._out_of_sight.discard)(name)
+        self._select(since)
+
+    def _doubt(self, bound: _Input) -> None:
+        bound.known = False
+        self._wake_users(bound)
+
+    def _wake_users(self, bound: _Input) -> None:
+        for user in bound.users:
+            self._wake(user)
+
+    def _select(self, since: int | None = None) -> None:
+        labels = "" if self._out_of_sight else USERS_OBJECTS
+        if labels != self._watch.labels:
+            self._watch.select(labels, since=since)
+
+    def _forget_listing(self) -> None:
+        self._listed = None
+
+
+def _is_ours(obj: Obj) -> bool:
+    return partitions.LABEL in (obj["metadata"].get("labels") or ())

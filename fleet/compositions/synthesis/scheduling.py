@@ -1,0 +1,129 @@
+"""Whether a composition needs a synthesis, and why."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from enum import IntEnum
+from hashlib import blake2b
+
+from fleet.compositions.api import ENO, Composition, InputRevision, Result, Synthesis, Synthesizer
+from fleet.compositions.synthesis.revisions import IGNORE_SIDE_EFFECTS, is_change
+from fleet.engine.backoff import Backoff
+
+FORCE = ENO + "force-resynthesis"
+RETRY = Backoff(1, 600)
+
+OUTCOME = "fleet.reconciler/outcome"
+"""A tag on the result of a synthesis that Fleet itself ended."""
+INTERRUPTED = Result(
+    message="The synthesis was interrupted or overtaken by a change.",
+    severity="info",
+    tags={OUTCOME: "interrupted"},
+)
+
+
+class Reason(IntEnum):
+    """In the order of their priority."""
+
+    INITIAL = 0
+    FORCED = 1
+    COMPOSITION_MODIFIED = 2
+    INPUT_MODIFIED = 3
+    DEFERRED_INPUT_MODIFIED = 4
+    SYNTHESIZER_MODIFIED = 5
+    RETRY = 6
+
+    @property
+    def deferred(self) -> bool:
+        return self in (Reason.DEFERRED_INPUT_MODIFIED, Reason.SYNTHESIZER_MODIFIED)
+
+
+def in_flight(composition: Composition) -> Synthesis | None:
+    """The synthesis that counts against the concurrency limit."""
+    flight = composition.status.in_flight_synthesis
+    return flight if flight and not flight.canceled else None
+
+
+def ignores_side_effects(composition: Composition) -> bool:
+    return composition.metadata.annotations.get(IGNORE_SIDE_EFFECTS, "").strip().lower() == "true"
+
+
+def was_interrupted(synthesis: Synthesis) -> bool:
+    return any(result.tags == INTERRUPTED.tags for result in synthesis.results)
+
+
+def reason_for(
+    composition: Composition, target: Synthesizer, inputs: Sequence[InputRevision], now: datetime
+) -> Reason | None:
+    """For a composition that nothing holds back. `target` is the synthesizer as it is to be run."""
+    status, meta = composition.status, composition.metadata
+    current = status.current_synthesis
+    latest = status.in_flight_synthesis or (current if current and current.synthesized else None)
+    if latest is None:
+        return Reason.INITIAL
+    if latest.uuid and meta.annotations.get(FORCE) == latest.uuid:
+        return Reason.FORCED
+    if latest.observed_composition_generation != meta.generation:
+        return Reason.COMPOSITION_MODIFIED
+    outdated = 0 < latest.observed_synthesizer_generation < target.metadata.generation
+    if changes := _input_changes(composition, target, latest, inputs, outdated):
+        return min(changes)
+    if outdated and not ignores_side_effects(composition):
+        return Reason.SYNTHESIZER_MODIFIED
+    due = retry_at(composition)
+    return Reason.RETRY if due and due <= now else None
+
+
+def _input_changes(
+    composition: Composition,
+    target: Synthesizer,
+    latest: Synthesis,
+    inputs: Sequence[InputRevision],
+    outdated: bool,
+) -> list[Reason]:
+    seen = {revision.key: revision for revision in latest.input_revisions}
+    present = {revision.key: revision for revision in inputs}
+    bound = {binding.key for binding in composition.spec.bindings}
+    ignoring = ignores_side_effects(composition)
+    # A new version of the synthesizer may add a ref, or point one at another object. That is part of its
+    # rollout, and must not reach every composition at once as if an input had changed.
+    return [
+        Reason.DEFERRED_INPUT_MODIFIED if ref.defer else Reason.INPUT_MODIFIED
+        for ref in target.spec.refs
+        if not (outdated and (ref.key not in seen or ref.key not in bound))
+        and is_change(seen.get(ref.key), present.get(ref.key), ignoring=ignoring)
+    ]
+
+
+def retry_at(composition: Composition) -> datetime | None:
+    flight = composition.status.in_flight_synthesis
+    if flight is None or flight.canceled is None:
+        return None
+    if was_interrupted(flight):
+        return datetime.min.replace(tzinfo=flight.canceled.tzinfo)  # At once, whatever the clocks say.
+    return flight.canceled + timedelta(seconds=RETRY.after(flight.attempts))
+
+
+def rollout_order(reason: Reason, composition: Composition, target: Synthesizer) -> int:
+    """Repeatable, and different for each rollout, so that no tenant is always first."""
+    text = f"{target.metadata.uid}/{target.metadata.generation}/{composition.metadata.uid}"
+    return reason << 56 | int.from_bytes(blake2b(text.encode(), digest_size=7).digest())
+
+
+def new_flight(
+    composition: Composition,
+    target: Synthesizer,
+    inputs: tuple[InputRevision, ...],
+    reason: Reason,
+    uuid: str,
+    now: datetime,
+) -> Synthesis:
+    failed = composition.status.in_flight_synthesis
+    return Synthesis(
+        uuid=uuid,
+        initialized=now,
+        observed_composition_generation=composition.metadata.generation,
+        observed_synthesizer_generation=target.metadata.generation,
+        input_revisions=inputs,
+        attempts=failed.attempts + 1 if failed else 1,
+        deferred=reason.deferred,
+    )

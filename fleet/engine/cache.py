@@ -1,0 +1,225 @@
+"""Compact records of one kind, kept current by a watch and by this shard's own writes."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterator
+from enum import Enum, auto
+from typing import Generic, TypeVar
+
+import msgspec
+
+from fleet.engine import partitions
+from fleet.kube.client import Client
+from fleet.kube.errors import KubeError
+from fleet.kube.kinds import Kind, Obj
+from fleet.kube.watch import Watch
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Name = tuple[str, str]
+
+
+class Source(Enum):
+    """How a change became known."""
+
+    LIST = auto()
+    EVENT = auto()
+    OWN = auto()
+    """From the answer to one of this shard's requests. Its echo on the watch is dropped."""
+
+
+Parse = Callable[[Obj, T | None], T]
+"""Makes a record from an object, and may reuse parts of the record that it replaces."""
+
+Observer = Callable[[T | None, T | None, Source], None]
+"""Is told the old and the new record. None means "not in the cache", which does not prove absence."""
+
+
+class Entry(msgspec.Struct, Generic[T], gc=False):
+    version: int
+    partition: int | None
+    record: T
+
+
+def typed(record: type[T]) -> Parse[T]:
+    return lambda obj, _: msgspec.convert(obj, record)
+
+
+def name_of(obj: Obj) -> Name:
+    meta = obj["metadata"]
+    return meta.get("namespace", ""), meta["name"]
+
+
+def version_of(obj: Obj) -> int:
+    """Versions of one kind are ordered. Some aggregated APIs have none, and then it is zero."""
+    version = obj["metadata"].get("resourceVersion", "")
+    return int(version) if version.isdecimal() else 0
+
+
+def partition_in(obj: Obj) -> int | None:
+    return partitions.parse_label((obj["metadata"].get("labels") or {}).get(partitions.LABEL))
+
+
+class Cache(Generic[T]):
+    def __init__(
+        self,
+        client: Client,
+        kind: Kind,
+        parse: Parse[T],
+        observer: Observer[T],
+        *,
+        namespace: str = "",
+        labels: str = "",
+        fields: str = "",
+        metadata_only: bool = False,
+    ) -> None:
+        self.kind = kind
+        self.synced = asyncio.Event()
+        self.on_failure: Callable[[KubeError], None] = lambda error: None
+        self._parse = parse
+        self._observer = observer
+        self._entries: dict[Name, Entry[T]] = {}
+        self._listing: dict[Name, Entry[T]] = {}
+        self._watch = Watch(
+            client, kind, self, namespace=namespace, labels=labels, fields=fields, metadata_only=metadata_only
+        )
+
+    async def run(self) -> None:
+        await self._watch.run()
+
+    def get(self, namespace: str, name: str) -> T | None:
+        entry = self._entries.get((namespace, name))
+        return entry.record if entry else None
+
+    def __iter__(self) -> Iterator[T]:
+        return (entry.record for entry in list(self._entries.values()))
+
+    def items(self) -> Iterator[tuple[Name, T]]:
+        return ((name, entry.record) for name, entry in list(self._entries.items()))
+
+    def remember(self, obj: Obj) -> None:
+        """Take in the answer to a request, unless the watch has shown that state or a later one."""
+        if version_of(obj) > self._watch.version:
+            self._put(obj, Source.OWN)
+
+    # The rest is the watch's sink.
+
+    def listing(self) -> Callable[[Obj], None]:
+        self._listing = {}
+        return self._collector(self._listing)
+
+    def listed(self, version: int) -> None:
+        listing, self._listing = self._listing, {}
+        for name in [
+            n for n, entry in self._entries.items() if n not in listing and entry.version <= version
+        ]:
+            self._remove(name, Source.LIST)
+        self._merge(listing)
+        self.synced.set()
+
+    def changed(self, obj: Obj) -> None:
+        self._put(obj, Source.EVENT)
+
+    def deleted(self, obj: Obj) -> None:
+        entry = self._entries.get(name := name_of(obj))
+        if entry and entry.version <= version_of(obj):
+            self._remove(name, Source.EVENT)
+
+    def failed(self, error: KubeError) -> None:
+        self.on_failure(error)
+
+    def _put(self, obj: Obj, source: Source) -> None:
+        old = self._entries.get(name := name_of(obj))
+        if old and old.version >= version_of(obj):
+            return
+        if new := self._entry(obj, old):
+            self._entries[name] = new
+            self._observer(old.record if old else None, new.record, source)
+        elif old:
+            self._remove(name, source)
+
+    def _entry(self, obj: Obj, old: Entry[T] | None) -> Entry[T] | None:
+        try:
+            return Entry(version_of(obj), partition_in(obj), self._parse(obj, old.record if old else None))
+        except msgspec.ValidationError as error:
+            log.warning("Ignoring %s %s, which cannot be read: %s", self.kind.kind, name_of(obj), error)
+            return None
+
+    def _collector(self, into: dict[Name, Entry[T]]) -> Callable[[Obj], None]:
+        def collect(obj: Obj) -> None:
+            old = self._entries.get(name := name_of(obj))
+            if entry := old if old and old.version >= version_of(obj) else self._entry(obj, old):
+                into[name] = entry
+
+        return collect
+
+    def _merge(self, listing: dict[Name, Entry[T]]) -> None:
+        for name, new in listing.items():
+            old = self._entries.get(name)
+            if old is None or old.version < new.version:
+                self._entries[name] = new
+                self._observer(old.record if old else None, new.record, Source.LIST)
+
+    def _remove(self, name: Name, source: Source) -> None:
+        self._observer(self._entries.pop(name).record, None, source)
+
+
+class PartitionedCache(Cache[T]):
+    """Holds the objects of a changing set of partitions, on one watch."""
+
+    def __init__(
+        self,
+        client: Client,
+        kind: Kind,
+        parse: Parse[T],
+        observer: Observer[T],
+        *,
+        covered: frozenset[int] = frozenset(),
+        namespace: str = "",
+        labels: str = "",
+    ) -> None:
+        self._client = client
+        self._namespace = namespace
+        self._labels = labels
+        self._known_through = dict.fromkeys(covered, 0)
+        """For each covered partition, the version up to which events are old news."""
+        super().__init__(client, kind, parse, observer, namespace=namespace, labels=self._selector(covered))
+
+    async def gain(self, wanted: frozenset[int]) -> None:
+        """List the partitions that are new, while the others' events go on; then widen the watch."""
+        await self.synced.wait()
+        gained = wanted.difference(self._known_through)
+        if not gained:
+            return
+        listing: dict[Name, Entry[T]] = {}
+        version = await self._client.list(
+            self.kind,
+            self._collector(listing),
+            namespace=self._namespace,
+            labels=self._selector(gained),
+            not_older_than=self._watch.version,
+        )
+        # The one watch resumes from the older of two versions, and so repeats events of one side.
+        kept = {p: max(known, self._watch.version) for p, known in self._known_through.items()}
+        self._known_through = kept | dict.fromkeys(gained, version)
+        self._watch.select(self._selector(frozenset(self._known_through)), since=version)
+        self._merge(listing)
+
+    def drop(self, lost: frozenset[int]) -> None:
+        if lost.isdisjoint(self._known_through):
+            return
+        self._known_through = {p: known for p, known in self._known_through.items() if p not in lost}
+        self._watch.select(self._selector(frozenset(self._known_through)))
+        for name in [name for name, entry in self._entries.items() if entry.partition in lost]:
+            self._remove(name, Source.LIST)
+
+    def _put(self, obj: Obj, source: Source) -> None:
+        partition = partition_in(obj)
+        if partition is None or partition not in self._known_through:
+            self.deleted(obj)
+        elif version_of(obj) > self._known_through[partition]:
+            super()._put(obj, source)
+
+    def _selector(self, covered: frozenset[int]) -> str:
+        return ",".join(filter(None, (partitions.selector(covered), self._labels)))

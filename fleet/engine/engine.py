@@ -1,0 +1,229 @@
+"""One shard's engine: the partitions that it holds, their caches, and the controllers' work on them."""
+
+import asyncio
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from functools import partial
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from fleet.engine import partitions
+from fleet.engine.absence import sweep_namespaces
+from fleet.engine.backoff import Backoff
+from fleet.engine.cache import Cache, Observer, Parse, PartitionedCache
+from fleet.engine.controller import Controller
+from fleet.engine.desk import Desk
+from fleet.engine.events import Events
+from fleet.engine.jobs import Job, Jobs
+from fleet.engine.meter import metered
+from fleet.engine.partitions import CLUSTER, Key
+from fleet.engine.queue import Priority
+from fleet.engine.reconciler import R, Reconciler
+from fleet.engine.roots import Roots
+from fleet.engine.workers import Workers, end_tasks
+from fleet.kube.client import Client
+from fleet.kube.config import Cluster
+from fleet.kube.discovery import Discovery
+from fleet.kube.errors import KubeError
+from fleet.kube.kinds import Kind
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Routine = Callable[[], Coroutine[Any, Any, None]]
+
+GRACE_SECONDS = 5
+"""How long work may go on in a partition that is being handed over."""
+RELIST = Backoff(0.2, 5)
+DUTY_RESTART_SECONDS = 5
+
+
+class Partitioned(Protocol):
+    """Holds something for each partition, and follows them as they come and go."""
+
+    async def gain(self, wanted: frozenset[int]) -> None: ...
+
+    def drop(self, lost: frozenset[int]) -> None: ...
+
+
+class Engine:
+    def __init__(
+        self,
+        client: Client,
+        controllers: Sequence[Controller],
+        desk: Desk,
+        *,
+        cluster: Cluster,
+        namespace: str,
+    ) -> None:
+        self.client = client
+        self.cluster = cluster
+        self.namespace = namespace
+        self.desk = desk
+        self.discovery = Discovery(client)
+        self.events = Events(client)
+        self.workers = Workers(self._handle)
+        self.jobs = Jobs(self.workers)
+        self.roots = Roots(client, self.workers, self.jobs, desk)
+        self.busy = np.zeros(partitions.COUNT)
+        """The CPU seconds that each partition has used."""
+        self.objects = self.roots.counts
+        self._tallies: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._routines: list[Routine] = [self.events.run]
+        self._shared: list[Cache[Any]] = []
+        self._partitioned: list[Partitioned] = []
+        self._duties: list[Routine] = []
+        self._duty_tasks: list[asyncio.Task[None]] = []
+        self._active: frozenset[int] = frozenset()
+        self._moving = False
+        self._held_back: dict[Key, Priority] = {}
+        self._reconciling: dict[Key, int | None] = {}
+        desk.on_grant = partial(self.workers.wake, priority=Priority.URGENT)
+        for controller in controllers:
+            controller.install(self)
+        if self.roots.kinds:
+            self.share(self.roots.spread)
+            self.duty(self.roots.intake)
+            self.background(partial(sweep_namespaces, client, self.roots.namespaces))
+
+    # What controllers register, in `Controller.install`.
+
+    def reconcile(self, reconciler: Reconciler[R]) -> PartitionedCache[R]:
+        """Handle a kind of root. Returns the cache of this shard's roots."""
+        cache = self.roots.add(reconciler)
+        self.follow(cache, cache.run)
+        return cache
+
+    def watch(
+        self, kind: Kind, parse: Parse[T], observer: Observer[T], *, namespace: str = ""
+    ) -> PartitionedCache[T]:
+        """Cache the objects of a kind that carry the label of one of this shard's partitions."""
+        cache = PartitionedCache(self.client, kind, parse, observer, namespace=namespace)
+        self.follow(cache, cache.run)
+        return cache
+
+    def share(self, cache: Cache[T]) -> Cache[T]:
+        """Run a cache of what every shard needs. It is synced before any root is seen."""
+        self._shared.append(cache)
+        self.background(cache.run)
+        return cache
+
+    def follow(self, holder: Partitioned, run: Routine) -> None:
+        self._partitioned.append(holder)
+        self.background(run)
+
+    def background(self, routine: Routine) -> None:
+        """Run for as long as the shard does. An exception ends the shard."""
+        self._routines.append(routine)
+
+    def duty(self, routine: Routine) -> None:
+        """Run once in the whole fleet: on the shard that holds the `cluster` partition."""
+        self._duties.append(routine)
+
+    def tally(self, name: str) -> Counter[str]:
+        """Counts that the coordinator sums over all shards."""
+        return self._tallies[name]
+
+    # What controllers call while they run.
+
+    def start(self, key: Key, job: Job, partition: int) -> None:
+        self.jobs.start(key, job, partition, partial(self._charge, partition))
+
+    # What the shard calls.
+
+    async def run(self) -> None:
+        try:
+            async with asyncio.TaskGroup() as group:
+                for routine in self._routines:
+                    group.create_task(routine())
+        finally:
+            await asyncio.gather(self.jobs.close(), self.workers.close(), end_tasks(self._duty_tasks))
+
+    async def gain(self, gained: frozenset[int]) -> None:
+        """Returns once the partitions are synced and the work that is in flight in them is known."""
+        for cache in self._shared:
+            await cache.synced.wait()
+        self._moving = True
+        async with asyncio.TaskGroup() as group:
+            for holder in self._partitioned:
+                group.create_task(_until_done(partial(holder.gain, (self._active | gained) - {CLUSTER})))
+        self._active |= gained
+        self._resume()
+        if CLUSTER in gained and not self._duty_tasks:
+            self._duty_tasks = [asyncio.create_task(_keep_running(duty)) for duty in self._duties]
+
+    async def drop(self, lost: frozenset[int]) -> None:
+        """Returns once all work on the partitions is known to be over."""
+        self._active -= lost
+        self._moving = True
+        if CLUSTER in lost:
+            await end_tasks(self._duty_tasks)
+            self._duty_tasks = []
+        if work := self._work_in(lost):
+            await asyncio.wait(work.values(), timeout=GRACE_SECONDS)
+        while work := self._work_in(lost):
+            for key, _ in work:
+                self.roots.stop(key)
+            await asyncio.wait(work.values())
+        for holder in self._partitioned:
+            holder.drop(lost)
+        self._resume()
+
+    def tallies(self) -> dict[str, dict[str, int]]:
+        counts = {name: dict(+tally) for name, tally in self._tallies.items()}
+        return counts | {"queue": {"waiting": len(self.workers.queue), "running": len(self.workers.running)}}
+
+    def _work_in(self, lost: frozenset[int]) -> dict[tuple[Key, str], asyncio.Task[None]]:
+        jobs = {(key, "job"): job.task for key, job in self.jobs.running.items() if job.partition in lost}
+        # A reconcile without a root may be tidying up in any partition.
+        return jobs | {
+            (key, "reconcile"): self.workers.running[key]
+            for key, partition in self._reconciling.items()
+            if partition in lost or partition is None
+        }
+
+    def _resume(self) -> None:
+        self._moving = False
+        held_back, self._held_back = self._held_back, {}
+        for key, priority in held_back.items():
+            self.workers.wake(key, priority)
+
+    async def _handle(self, key: Key, priority: Priority) -> None:
+        partition = self.roots.partition(key)
+        if self._moving if partition is None else partition not in self._active:
+            # The caches do not agree yet, or the partition is on its way out.
+            self.desk.withdraw(key)
+            self._held_back[key] = priority
+            return
+        self._reconciling[key] = partition
+        try:
+            await metered(self.roots.reconcile(key), partial(self._charge, partition))
+        finally:
+            del self._reconciling[key]
+
+    def _charge(self, partition: int | None, seconds: float) -> None:
+        if partition is not None:
+            self.busy[partition] += seconds
+
+
+async def _until_done(attempt: Callable[[], Awaitable[None]]) -> None:
+    failures = 0
+    while True:
+        try:
+            return await attempt()
+        except KubeError as error:
+            failures += 1
+            if failures.bit_count() == 1:
+                log.warning("Cannot list the partitions that this shard gains: %s", error)
+            await asyncio.sleep(RELIST.after(failures))
+
+
+async def _keep_running(duty: Routine) -> None:
+    while True:
+        try:
+            return await duty()
+        except Exception:
+            log.exception("A duty failed, and starts again in %d s", DUTY_RESTART_SECONDS)
+            await asyncio.sleep(DUTY_RESTART_SECONDS)

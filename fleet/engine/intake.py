@@ -1,0 +1,71 @@
+"""Gives roots their partition label and their finalizer."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+
+from fleet.engine import partitions
+from fleet.engine.absence import tolerating_absence
+from fleet.engine.cache import Cache, Source, typed
+from fleet.engine.partitions import Key
+from fleet.engine.queue import Priority
+from fleet.engine.reconciler import Placed
+from fleet.engine.workers import Workers
+from fleet.kube.client import Client
+from fleet.kube.kinds import Obj
+from fleet.kube.meta import Meta, Partial
+
+
+def home(placed: Placed, meta: Meta, *, spread: bool) -> int:
+    """The partition that a root belongs in."""
+    name = placed.spread_name(meta) if spread else meta.name
+    return partitions.partition_of(meta.namespace, name, spread=spread)
+
+
+def admission(meta: Meta, partition: int, finalizer: str) -> Obj | None:
+    """The conditional merge patch that a root still needs, if any."""
+    changes: Obj = {}
+    if meta.labels.get(partitions.LABEL) != (label := partitions.label_of(partition)):
+        changes["labels"] = {partitions.LABEL: label}
+    if finalizer and finalizer not in meta.finalizers and not meta.deleting:
+        changes["finalizers"] = [*meta.finalizers, finalizer]
+    return {"metadata": {"resourceVersion": meta.resource_version, **changes}} if changes else None
+
+
+async def run_intake(client: Client, kinds: Sequence[Placed], is_spread: Callable[[str], bool]) -> None:
+    """The duty that finds roots with a missing or junk label. Their owners mend all other mistakes."""
+    watched: dict[str, tuple[Placed, Cache[Partial]]] = {}
+
+    async def admit(key: Key, _: Priority) -> None:
+        placed, cache = watched[key.kind]
+        if root := cache.get(key.namespace, key.name):
+            partition = home(placed, root.metadata, spread=is_spread(key.namespace))
+            if patch := admission(root.metadata, partition, placed.finalizer):
+                async with tolerating_absence(client, key):
+                    await client.patch(placed.kind, key.namespace, key.name, patch)
+
+    def watch(placed: Placed) -> Cache[Partial]:
+        kind = f"intake/{placed.kind.kind}"
+
+        def observe(old: Partial | None, new: Partial | None, source: Source) -> None:
+            if new:
+                workers.wake(Key(kind, new.metadata.namespace, new.metadata.name))
+
+        cache = Cache(
+            client,
+            placed.kind,
+            typed(Partial),
+            observe,
+            namespace=placed.namespace,
+            labels=",".join(filter(None, (partitions.UNPARTITIONED, placed.labels))),
+            metadata_only=True,
+        )
+        watched[kind] = (placed, cache)
+        return cache
+
+    workers = Workers(admit)
+    try:
+        async with asyncio.TaskGroup() as group:
+            for placed in kinds:
+                group.create_task(watch(placed).run())
+    finally:
+        await workers.close()

@@ -1,0 +1,56 @@
+"""Charges the CPU time of a coroutine to a partition. Time spent waiting is not load."""
+
+import asyncio
+import types
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterator
+from contextvars import ContextVar
+from time import thread_time
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+Charge = Callable[[float], None]
+
+_charge: ContextVar[Charge] = ContextVar("charge", default=lambda seconds: None)
+
+
+async def metered(work: Coroutine[Any, Any, T], charge: Charge) -> T:
+    _charge.set(charge)
+    return await _steps(work, charge)
+
+
+@types.coroutine
+def _steps(work: Coroutine[Any, Any, T], charge: Charge) -> Generator[Any, None, T]:
+    thrown: BaseException | None = None
+    while True:
+        start = thread_time()
+        try:
+            awaited = work.send(None) if thrown is None else work.throw(thrown)
+        except StopIteration as end:
+            result: T = end.value
+            return result
+        finally:
+            thrown = None
+            charge(thread_time() - start)
+        try:
+            yield awaited
+        except BaseException as error:
+            thrown = error
+
+
+async def fan_out(step: Callable[[T], Awaitable[None]], items: Iterator[T], width: int) -> None:
+    """Run `step` on each item, `width` at a time, at the caller's expense."""
+
+    async def lane() -> None:
+        for item in items:
+            await step(item)
+
+    if width <= 1:
+        await lane()
+        return
+    try:
+        async with asyncio.TaskGroup() as group:
+            for _ in range(width):
+                group.create_task(metered(lane(), _charge.get()))
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None

@@ -1,0 +1,1 @@
+"""Resources that a root owns: how they are marked, watched, written and removed."""

@@ -1,0 +1,123 @@
+"""The marks on an owned resource, and what they entitle a root to do with it."""
+
+import sys
+from enum import Enum, auto
+from hashlib import blake2b
+from typing import NamedTuple
+
+import orjson
+
+from fleet.engine import partitions
+from fleet.engine.partitions import Key
+from fleet.engine.roots import partition_of
+from fleet.kube.kinds import Kind, Obj
+from fleet.kube.meta import Meta
+
+CLAIM = "fleet.reconciler/claim"
+"""`v1 GROUP/KIND NAMESPACE/NAME UID SEAL`. The seal names the object itself, so a copy is void."""
+HASH = "fleet.reconciler/hash"
+"""`v1:` and a digest of the manifest."""
+SHARED = "fleet.reconciler/shared"
+MARKS = frozenset({partitions.LABEL, CLAIM, HASH, SHARED})
+
+_VERSION = "v1"
+
+
+class Address(NamedTuple):
+    kind: Kind
+    namespace: str
+    name: str
+
+    @classmethod
+    def of(cls, kind: Kind, namespace: str, name: str) -> "Address":
+        return cls(kind, namespace if kind.namespaced else "", name)
+
+    def __str__(self) -> str:
+        return str(Key(self.kind.kind, self.namespace, self.name))
+
+
+class Claimant(NamedTuple):
+    """The root that a claim names."""
+
+    group: str
+    key: Key
+    uid: str
+
+
+class Owner(NamedTuple):
+    kind: Kind
+    meta: Meta
+    claimant: Claimant
+    partition: int
+
+    @classmethod
+    def of(cls, kind: Kind, meta: Meta) -> "Owner":
+        claimant = Claimant(kind.group, Key(kind.kind, meta.namespace, meta.name), meta.uid)
+        return cls(kind, meta, claimant, partition_of(meta))
+
+
+def digest_of(manifest: Obj) -> str:
+    canonical = orjson.dumps(manifest, option=orjson.OPT_SORT_KEYS)
+    return f"{_VERSION}:{blake2b(canonical, digest_size=16).hexdigest()}"
+
+
+def write_claim(claimant: Claimant, address: Address) -> str:
+    kind, namespace, name = claimant.key
+    return f"{_VERSION} {claimant.group}/{kind} {namespace}/{name} {claimant.uid} {_seal(address)}"
+
+
+def read_claim(text: str, address: Address) -> Claimant | None:
+    """None unless the claim was written for this very object."""
+    try:
+        version, rest = text.split(" ", 1)
+        group_kind, rest = rest.split(" ", 1)
+        where, uid, seal = rest.rsplit(" ", 2)
+        (group, kind), (namespace, name) = group_kind.split("/"), where.split("/")
+    except ValueError:
+        return None
+    if version != _VERSION or seal != _seal(address):
+        return None
+    return Claimant(sys.intern(group), Key(*map(sys.intern, (kind, namespace, name))), sys.intern(uid))
+
+
+def _seal(address: Address) -> str:
+    identity = "/".join((address.kind.group, address.kind.kind, address.namespace, address.name))
+    return blake2b(identity.encode(), digest_size=8).hexdigest()
+
+
+def marks(owner: Owner, address: Address, digest: str, *, labelled: bool) -> dict[str, dict[str, str]]:
+    """The labels and annotations that an owned resource carries."""
+    annotations = {"annotations": {CLAIM: write_claim(owner.claimant, address), HASH: digest}}
+    return annotations | (
+        {"labels": {partitions.LABEL: partitions.label_of(owner.partition)}} if labelled else {}
+    )
+
+
+class Standing(Enum):
+    """What an owner has had to do with a resource so far, by its own stored state."""
+
+    NEW = auto()
+    CHANGED = auto()
+    """It was content with the resource under an earlier manifest."""
+    SETTLED = auto()
+    """It has been content with the resource under this manifest."""
+
+
+class Disposition(Enum):
+    TAKE = auto()
+    SHARE = auto()
+    """Leave the resource to its claimant, and see that it is marked as shared."""
+    YIELD = auto()
+    """Another root has the resource, with another manifest."""
+
+
+def disposition(*, claimed: bool, shared: bool, same_manifest: bool, standing: Standing) -> Disposition:
+    """What to do with an existing resource that does not bear the asker's claim.
+
+    `claimed` says that it bears the claim of another root that still exists.
+    """
+    if shared and not same_manifest and standing is not Standing.NEW:
+        return Disposition.TAKE if standing is Standing.CHANGED else Disposition.SHARE
+    if not claimed:
+        return Disposition.TAKE
+    return Disposition.SHARE if same_manifest else Disposition.YIELD

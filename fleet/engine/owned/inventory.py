@@ -1,0 +1,152 @@
+"""Watches owned resources: one watch for each kind, from the first time that the kind is used."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
+from functools import partial
+from time import monotonic
+
+from fleet.engine.cache import PartitionedCache, Source, name_of, version_of
+from fleet.engine.engine import Engine
+from fleet.engine.owned.claims import Address
+from fleet.engine.owned.sighting import Sighting
+from fleet.engine.roots import priority_of
+from fleet.engine.workers import end_tasks
+from fleet.kube.client import Client
+from fleet.kube.discovery import Discovery
+from fleet.kube.errors import ApiError, KubeError, NotFound
+from fleet.kube.kinds import Kind, Obj
+
+log = logging.getLogger(__name__)
+
+PATIENCE_SECONDS = 1
+"""How long a reconcile waits for the first list of a kind, before it gives its worker back."""
+UNWATCHED_SECONDS = 60
+"""How long a kind is polled before its watch is tried again."""
+
+
+class Syncing(KubeError):
+    """The first list of a kind is still under way."""
+
+
+class Inventory:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._client = engine.client
+        self._discovery = engine.discovery
+        self._open = asyncio.Event()
+        self._covered: frozenset[int] = frozenset()
+        self._caches: dict[Kind, PartitionedCache[Sighting]] = {}
+        self._tasks: dict[Kind, asyncio.Task[None]] = {}
+        self._unwatched: dict[Kind, float] = {}
+
+    @asynccontextmanager
+    async def watching(self, client: Client, discovery: Discovery) -> AsyncIterator[None]:
+        """No partition is gained before this has begun."""
+        self._client, self._discovery = client, discovery
+        self._open.set()
+        try:
+            yield
+        finally:
+            await end_tasks(list(self._tasks.values()))
+
+    def labels(self, kind: Kind) -> bool:
+        """An output that is itself a root keeps its own partition label, and so cannot be watched."""
+        return self._client is not self._engine.client or not self._engine.roots.is_root(kind)
+
+    async def watches(self, kind: Kind) -> bool:
+        """Whether changes to this kind arrive by themselves. Starts the watch if there is none."""
+        if kind not in self._caches:
+            if not self.labels(kind) or monotonic() < self._unwatched.get(kind, 0):
+                return False
+            self._start(kind)
+        cache = self._caches[kind]
+        if not cache.synced.is_set():
+            try:
+                await asyncio.wait_for(cache.synced.wait(), PATIENCE_SECONDS)
+            except TimeoutError:
+                raise Syncing(f"still listing {kind.resource}") from None
+        return self._caches.get(kind) is cache
+
+    def get(self, address: Address) -> Sighting | None:
+        cache = self._caches.get(address.kind)
+        return cache.get(address.namespace, address.name) if cache else None
+
+    def __iter__(self) -> Iterator[tuple[Address, Sighting]]:
+        for kind, cache in list(self._caches.items()):
+            yield from ((Address(kind, *name), sighting) for name, sighting in cache.items())
+
+    def remember(self, address: Address, obj: Obj) -> Sighting | None:
+        """Take in an answer from the server. Returns the cache's record of that state, if it has one."""
+        if cache := self._caches.get(address.kind):
+            cache.remember(obj)
+        sighting = self.get(address)
+        return sighting if sighting and sighting.version == version_of(obj) else None
+
+    async def gain(self, wanted: frozenset[int]) -> None:
+        await self._open.wait()
+        self._covered = wanted
+        await asyncio.gather(*(self._gain(cache, wanted) for cache in list(self._caches.values())))
+
+    def drop(self, lost: frozenset[int]) -> None:
+        self._covered -= lost
+        for cache in self._caches.values():
+            cache.drop(lost)
+
+    async def _gain(self, cache: PartitionedCache[Sighting], wanted: frozenset[int]) -> None:
+        try:
+            await cache.gain(wanted)
+        except ApiError as error:
+            self._give_up(cache, error)  # One broken kind must not keep a partition from its new owner.
+
+    def _start(self, kind: Kind) -> None:
+        cache = PartitionedCache(
+            self._client, kind, partial(_sight, kind), self._changed, covered=self._covered
+        )
+        cache.on_failure = partial(self._failed, cache)
+        self._caches[kind] = cache
+        self._tasks[kind] = asyncio.create_task(self._follow(cache))
+
+    async def _follow(self, cache: PartitionedCache[Sighting]) -> None:
+        try:
+            await cache.run()
+        except Exception as error:  # An aggregated API can send anything.
+            self._give_up(cache, error)
+
+    def _failed(self, cache: PartitionedCache[Sighting], error: KubeError) -> None:
+        # An outage is no reason to drop a cache that has synced: its watch resumes without a list.
+        if isinstance(error, ApiError) and (not cache.synced.is_set() or error.code in (403, 404, 405)):
+            self._give_up(cache, error)
+
+    def _give_up(self, cache: PartitionedCache[Sighting], error: Exception) -> None:
+        kind = cache.kind
+        if self._caches.get(kind) is not cache:
+            return
+        del self._caches[kind]
+        self._tasks.pop(kind).cancel()
+        if isinstance(error, NotFound):
+            self._discovery.forget(kind)
+        else:
+            if kind not in self._unwatched:
+                log.warning("Cannot watch %s, so they are polled: %s", kind.resource, error)
+            self._unwatched[kind] = monotonic() + UNWATCHED_SECONDS
+        cache.synced.set()
+        for sighting in cache:
+            self._changed(sighting, None, Source.LIST)
+
+    def _changed(self, old: Sighting | None, new: Sighting | None, source: Source) -> None:
+        if source is Source.OWN:
+            return
+        for sighting in (old, new):
+            if sighting and sighting.claimant and self._engine.roots.get(sighting.claimant.key):
+                self._engine.workers.wake(sighting.claimant.key, priority_of(source))
+
+
+def _sight(kind: Kind, obj: Obj, old: Sighting | None) -> Sighting:
+    sighting = Sighting.of(Address(kind, *name_of(obj)), obj)
+    if sighting.claimant:
+        sighting.keep(obj)
+    if old and old.digest == sighting.digest:
+        sighting.accepted = old.accepted
+    return sighting

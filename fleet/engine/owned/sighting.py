@@ -1,0 +1,51 @@
+"""All that a shard keeps of an owned resource."""
+
+import msgspec
+import orjson
+
+from fleet.engine.cache import partition_in, version_of
+from fleet.engine.owned.claims import CLAIM, HASH, SHARED, Address, Claimant, read_claim
+from fleet.kube.kinds import Obj
+
+
+class Sighting(msgspec.Struct, gc=False):
+    """One state of a resource."""
+
+    uid: str
+    version: int
+    partition: int | None
+    claimant: Claimant | None
+    digest: str
+    shared: bool
+    deleting: bool
+    body: bytes | None = None
+    """Kept only from the event to the owner's next look, which leaves a verdict in its place."""
+    clean: bool = False
+    """The verdict: this state satisfies the manifest that has `digest`."""
+    accepted: bytes = b""
+    """The content of a state that was clean although it did not contain the manifest. Spares dry runs."""
+
+    @classmethod
+    def of(cls, address: Address, obj: Obj) -> "Sighting":
+        meta = obj["metadata"]
+        annotations = meta.get("annotations") or {}
+        return cls(
+            uid=meta.get("uid", ""),
+            version=version_of(obj),
+            partition=partition_in(obj),
+            claimant=read_claim(annotations.get(CLAIM, ""), address),
+            digest=annotations.get(HASH, ""),
+            shared=SHARED in annotations,
+            deleting="deletionTimestamp" in meta,
+        )
+
+    def live(self) -> Obj | None:
+        return orjson.loads(self.body) if self.body else None
+
+    def keep(self, obj: Obj) -> None:
+        metadata = {key: value for key, value in obj["metadata"].items() if key != "managedFields"}
+        # Copied, since orjson leaves its output in a buffer of at least a kilobyte.
+        self.body = bytes(memoryview(orjson.dumps(obj | {"metadata": metadata})))
+
+    def preconditions(self) -> Obj:
+        return {"uid": self.uid, "resourceVersion": str(self.version)} if self.version else {}

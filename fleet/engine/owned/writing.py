@@ -1,0 +1,269 @@
+"""Brings one owned resource to its manifest, with as few requests as that takes."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from time import monotonic
+from typing import NamedTuple
+
+from fleet.engine.cache import version_of
+from fleet.engine.owned import fields
+from fleet.engine.owned.claims import (
+    HASH,
+    MARKS,
+    SHARED,
+    Address,
+    Disposition,
+    Owner,
+    Standing,
+    digest_of,
+    disposition,
+    marks,
+)
+from fleet.engine.owned.drift import contains, content_of
+from fleet.engine.owned.fights import Fights
+from fleet.engine.owned.sighting import Sighting
+from fleet.engine.owned.site import Found, Site, until_uncontested
+from fleet.kube.kinds import Obj
+
+
+class Refused(Exception):
+    """Fleet itself holds back from the write. The message says why."""
+
+    def __init__(self, message: str, retry_after: float = 0) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Policy:
+    standing: Standing = Standing.NEW
+    create_only: bool = False
+    replace: bool = False
+    """PUT in place of apply."""
+    fresh: bool = False
+    """Read the resource, whatever the cache says."""
+    want_live: bool = False
+    """Return the live object, even if that takes a read."""
+    previous: Obj | None = None
+    """The manifest before this one, whose other fields are to go whoever manages them."""
+    predecessors: tuple[str, ...] = ()
+    """Field managers whose fields are taken over."""
+
+
+class Action(StrEnum):
+    NONE = "none"
+    CREATE = "create"
+    APPLY = "apply"
+    ADOPT = "adopt"
+    REPAIR = "repair"
+
+
+class Written(NamedTuple):
+    action: Action
+    live: Obj | None
+    version: int
+    watched: bool
+    """Whether a change to the resource wakes its owner. If not, the owner has to poll."""
+
+
+class Writer:
+    def __init__(self, site: Site) -> None:
+        self.site = site
+        self.fights = Fights()
+
+    def is_clean(self, owner: Owner, address: Address, digest: str) -> bool:
+        """Whether the cache shows that `write` would have nothing to do."""
+        seen = self.site.inventory.get(address)
+        return seen is not None and seen.clean and _is_marked(seen, owner, digest)
+
+    async def write(self, owner: Owner, address: Address, manifest: Obj, policy: Policy) -> Written:
+        """Raises Refused or KubeError."""
+        watched = await self.site.inventory.watches(address.kind)
+        write = _Write(self, owner, address, manifest, policy, watched)
+        return await until_uncontested(write.attempt)
+
+    async def write_onto(
+        self, found: Found | None, owner: Owner, address: Address, manifest: Obj, policy: Policy
+    ) -> Written:
+        """For a manifest that was made from what `Site.read` found. Raises Conflict if that has changed."""
+        watched = await self.site.inventory.watches(address.kind)
+        return await _Write(self, owner, address, manifest, policy, watched).onto(found)
+
+
+def _is_marked(seen: Sighting, owner: Owner, digest: str) -> bool:
+    return seen.digest == digest and seen.claimant == owner.claimant and seen.partition == owner.partition
+
+
+class _Write:
+    def __init__(
+        self, writer: Writer, owner: Owner, address: Address, manifest: Obj, policy: Policy, watched: bool
+    ) -> None:
+        self._site = writer.site
+        self._fights = writer.fights
+        self._owner = owner
+        self._address = address
+        self._policy = policy
+        self._watched = watched
+        self._digest = digest_of(manifest)
+        self._manifest = _addressed(manifest, address)
+        self._marks = marks(owner, address, self._digest, labelled=self._site.inventory.labels(address.kind))
+
+    async def attempt(self, must_read: bool) -> Written:
+        policy, seen = self._policy, self._site.inventory.get(self._address)
+        if not (must_read or policy.fresh):
+            if seen is None and policy.standing is Standing.NEW:
+                return await self._create()
+            if seen and seen.claimant == self._owner.claimant and (done := await self._from_cache(seen)):
+                return done
+        return await self.onto(await self._site.read(self._address))
+
+    async def onto(self, found: Found | None) -> Written:
+        if found is None:
+            return await self._create()
+        seen, live = found
+        if seen.claimant != self._owner.claimant:
+            return await self._settle_whose(seen, live)
+        if migrated := await self._migrate(live):
+            return await self._update(migrated, Action.APPLY)
+        return await self._converge(seen, live)
+
+    async def _from_cache(self, seen: Sighting) -> Written | None:
+        """None if it takes a read."""
+        policy, live = self._policy, seen.live()
+        if seen.digest != self._digest and not policy.create_only:
+            return None if policy.predecessors else await self._update(seen, Action.APPLY)
+        if policy.previous is not None:
+            return None  # It was written, but its leftovers may not have been removed.
+        if live is not None:
+            return await self._converge(seen, live)
+        if seen.clean and not policy.want_live and _is_marked(seen, self._owner, self._digest):
+            return Written(Action.NONE, None, seen.version, self._watched)
+        return None
+
+    async def _settle_whose(self, seen: Sighting, live: Obj) -> Written:
+        other = seen.claimant if seen.claimant and await self._site.exists(seen.claimant) else None
+        verdict = disposition(
+            claimed=other is not None,
+            shared=seen.shared,
+            same_manifest=seen.digest == self._digest,
+            standing=self._policy.standing,
+        )
+        if other and verdict is Disposition.YIELD:
+            raise Refused(f"it belongs to {other.key}, which has a different manifest for it")
+        if seen.deleting:
+            raise Refused("it is being deleted")
+        if verdict is Disposition.SHARE:
+            if not seen.shared:
+                live = await self._site.mark(self._address, seen, {"annotations": {SHARED: "true"}})
+            return Written(Action.NONE, live, version_of(live), watched=False)
+        if migrated := await self._migrate(live):
+            return await self._update(migrated, Action.ADOPT)
+        # What was written under this very manifest, by Eno for one, lacks nothing but the marks.
+        settled = self._policy.standing is Standing.SETTLED
+        if self._policy.create_only or (settled and await self._needs_only_marks(seen, live)):
+            return await self._finish(Action.ADOPT, await self._site.mark(self._address, seen, self._marks))
+        return await self._update(seen, Action.ADOPT)
+
+    async def _needs_only_marks(self, seen: Sighting, live: Obj) -> bool:
+        if contains(live, self._manifest):
+            return True
+        outcome = await self._send(seen, dry_run=True)
+        return contains(
+            live, outcome | {"metadata": self._manifest["metadata"], "status": live.get("status")}
+        )
+
+    async def _converge(self, seen: Sighting, live: Obj) -> Written:
+        """The resource bears our claim, and `live` is the state that `seen` describes."""
+        if seen.digest != self._digest and not self._policy.create_only:
+            return await self._update(seen, Action.APPLY)
+        if seen.deleting and self._policy.standing is not Standing.SETTLED:
+            raise Refused("it is being deleted")
+        if "labels" in self._marks and seen.partition != self._owner.partition:
+            live = await self._site.mark(self._address, seen, {"labels": self._marks["labels"]})
+            seen = self._site.sight(self._address, live)
+        if self._policy.create_only or seen.deleting or await self._satisfies(seen, live):
+            return await self._finish(Action.NONE, live)
+        await self._mind_fight()
+        return await self._update(seen, Action.REPAIR)
+
+    async def _satisfies(self, seen: Sighting, live: Obj) -> bool:
+        if seen.clean or contains(live, self._manifest):
+            return True
+        content = content_of(live)
+        return content == seen.accepted or content == content_of(await self._send(seen, dry_run=True))
+
+    async def _create(self) -> Written:
+        again = self._policy.standing is Standing.SETTLED
+        if again:
+            await self._mind_fight()
+        # Version 1 creates an object that is missing, and conflicts with any that exists.
+        body = self._body({"resourceVersion": "1"})
+        live = await self._site.client.apply(self._address.kind, body, manager=self._site.manager)
+        return await self._finish(Action.REPAIR if again else Action.CREATE, live)
+
+    async def _update(self, seen: Sighting, action: Action) -> Written:
+        return await self._finish(action, await self._send(seen))
+
+    async def _send(self, seen: Sighting, *, dry_run: bool = False) -> Obj:
+        body, client = self._body(seen.preconditions()), self._site.client
+        if not self._policy.replace:
+            return await client.apply(self._address.kind, body, manager=self._site.manager, dry_run=dry_run)
+        if seen.shared:
+            body["metadata"]["annotations"][SHARED] = "true"
+        return await client.replace(self._address.kind, body, manager=self._site.manager, dry_run=dry_run)
+
+    async def _finish(self, action: Action, live: Obj) -> Written:
+        """`live` satisfies the manifest: leave that verdict in the cache."""
+        previous = None if self._policy.create_only else self._policy.previous
+        if previous is not None and (removals := fields.leftovers(previous, self._manifest, live)):
+            live = await self._json_patch(live, removals)
+        if action is Action.REPAIR:
+            self._fights.repaired(self._address, monotonic())
+        if seen := self._site.inventory.remember(self._address, live):
+            seen.body, seen.clean = None, not (self._policy.create_only or seen.deleting)
+            seen.accepted = content_of(live) if seen.clean and not contains(live, self._manifest) else b""
+        keeps_marks = HASH in (live["metadata"].get("annotations") or ())
+        return Written(action, live, version_of(live), self._watched and keeps_marks)
+
+    async def _migrate(self, live: Obj) -> Sighting | None:
+        """Take the predecessors' fields over, so that the next apply removes those that it does not name."""
+        predecessors = () if self._policy.create_only else self._policy.predecessors
+        if predecessors and (entries := fields.migrated(live, self._site.manager, predecessors)):
+            change = {"op": "replace", "path": "/metadata/managedFields", "value": entries}
+            return self._site.sight(self._address, await self._json_patch(live, [change]))
+        return None
+
+    async def _json_patch(self, live: Obj, changes: list[Obj]) -> Obj:
+        # A failed `test` is a 422; a stale version is the 409 that makes the caller decide again.
+        guard = {
+            "op": "replace",
+            "path": "/metadata/resourceVersion",
+            "value": live["metadata"]["resourceVersion"],
+        }
+        return await self._site.client.patch(*self._address, [guard, *changes], manager=self._site.manager)
+
+    async def _mind_fight(self) -> None:
+        if pause := self._fights.pause(self._address, monotonic()):
+            found = await self._site.read(self._address)
+            if found is None:
+                raise Refused("something keeps deleting it, so repairs are slowed down", pause)
+            writer = fields.last_writer(found[1], self._site.manager) or "another writer"
+            raise Refused(f"{writer} keeps changing it, so repairs are slowed down", pause)
+
+    def _body(self, preconditions: Obj) -> Obj:
+        metadata = self._manifest["metadata"]
+        marked = {field: (metadata.get(field) or {}) | values for field, values in self._marks.items()}
+        return self._manifest | {"metadata": metadata | marked | preconditions}
+
+
+def _addressed(manifest: Obj, address: Address) -> Obj:
+    """The manifest in the namespace that it goes to, and without marks that it copied from another object."""
+    metadata = {key: value for key, value in manifest["metadata"].items() if key != "namespace"}
+    if address.namespace:
+        metadata["namespace"] = address.namespace
+    for field in ("labels", "annotations"):
+        if isinstance(values := metadata.get(field), dict):
+            metadata[field] = {key: value for key, value in values.items() if key not in MARKS}
+        elif values is not None:
+            raise Refused(f"metadata.{field} must be a map")
+    return manifest | {"metadata": metadata | {"name": address.name}}

@@ -1,0 +1,43 @@
+"""What the engine needs to know of a kind of root."""
+
+from abc import ABC, abstractmethod
+from typing import Generic, TypeVar
+
+from fleet.engine.partitions import Key
+from fleet.kube.kinds import Kind, Obj
+from fleet.kube.meta import Meta, Partial
+
+R = TypeVar("R", bound=Partial)
+
+
+class Placed:
+    """A kind whose objects get a partition label from intake."""
+
+    kind: Kind
+    finalizer: str = ""
+    """Is on every root that is not being deleted by the time that it is reconciled."""
+    namespace: str = ""
+    labels: str = ""
+    """With `namespace`, narrows the objects that are handled."""
+
+    def spread_name(self, meta: Meta) -> str:
+        """The name that places an object in a namespace that is spread over all partitions."""
+        return meta.name
+
+
+class Reconciler(Placed, ABC, Generic[R]):
+    @abstractmethod
+    def parse(self, obj: Obj) -> R: ...
+
+    @abstractmethod
+    async def reconcile(self, key: Key, root: R | None) -> None:
+        """Bring one root in order. Never runs twice at once for a key; an exception retries it.
+
+        `root` is None when this shard does not hold it: it is gone, or it is another shard's.
+        """
+
+    def observe(self, key: Key, old: R | None, new: R | None) -> None:
+        """Keep indexes in step with the cache. Runs for every change, before any reconcile sees it."""
+
+    def key(self, meta: Meta) -> Key:
+        return Key(self.kind.kind, meta.namespace, meta.name)

@@ -1,0 +1,151 @@
+"""The roots that a shard holds: counts them, checks their labels and hands them to their reconcilers."""
+
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from fleet.engine import partitions
+from fleet.engine.absence import tolerating_absence
+from fleet.engine.cache import Cache, PartitionedCache, Source
+from fleet.engine.desk import Desk
+from fleet.engine.intake import admission, home, run_intake
+from fleet.engine.jobs import Jobs
+from fleet.engine.partitions import Key
+from fleet.engine.queue import Priority
+from fleet.engine.reconciler import Placed, R, Reconciler
+from fleet.engine.workers import Workers
+from fleet.kube.client import Client
+from fleet.kube.kinds import NAMESPACE, Kind, Obj
+from fleet.kube.meta import Meta, Partial
+
+
+def priority_of(source: Source) -> Priority:
+    return Priority.RESYNC if source is Source.LIST else Priority.FRESH
+
+
+def partition_of(meta: Meta) -> int:
+    """The partition of a root in a shard's cache, which its label decides."""
+    partition = partitions.parse_label(meta.labels.get(partitions.LABEL))
+    assert partition is not None
+    return partition
+
+
+class Roots:
+    def __init__(self, client: Client, workers: Workers, jobs: Jobs, desk: Desk) -> None:
+        self.counts = np.zeros(partitions.COUNT, dtype=np.int64)
+        self.kinds: dict[str, Kind] = {}
+        self.placed: list[Placed] = []
+        self.spread: Cache[str] = Cache(
+            client,
+            NAMESPACE,
+            lambda obj, _: str(obj["metadata"]["name"]),
+            self._spread_changed,
+            labels=f"{partitions.SPREAD_LABEL}=true",
+            metadata_only=True,
+        )
+        self._client = client
+        self._workers = workers
+        self._jobs = jobs
+        self._desk = desk
+        self._handled: dict[str, tuple[Reconciler[Any], PartitionedCache[Any]]] = {}
+
+    def add(self, reconciler: Reconciler[R]) -> PartitionedCache[R]:
+        def observe(old: R | None, new: R | None, source: Source) -> None:
+            either = new or old
+            assert either is not None
+            key = reconciler.key(either.metadata)
+            if old:
+                self.counts[partition_of(old.metadata)] -= 1
+            if new:
+                self.counts[partition_of(new.metadata)] += 1
+            if old and (not new or _identity(old.metadata) != _identity(new.metadata)):
+                self.stop(key)
+            reconciler.observe(key, old, new)
+            if source is not Source.OWN or old is None:
+                self._workers.wake(key, priority_of(source))
+
+        kind = reconciler.kind
+        if kind.kind in self.kinds:
+            raise ValueError(f"two controllers handle a kind named {kind.kind}")
+        cache = PartitionedCache(
+            self._client,
+            kind,
+            lambda obj, _: reconciler.parse(obj),
+            observe,
+            namespace=reconciler.namespace,
+            labels=reconciler.labels,
+        )
+        self.kinds[kind.kind] = kind
+        self.placed.append(reconciler)
+        self._handled[kind.kind] = (reconciler, cache)
+        return cache
+
+    def get(self, key: Key) -> Partial | None:
+        handled = self._handled.get(key.kind)
+        return handled[1].get(key.namespace, key.name) if handled else None
+
+    def partition(self, key: Key) -> int | None:
+        root = self.get(key)
+        return partition_of(root.metadata) if root else None
+
+    def is_root(self, kind: Kind) -> bool:
+        return kind.kind in self.kinds and self.kinds[kind.kind].group == kind.group
+
+    def is_spread(self, namespace: str) -> bool:
+        return self.spread.get("", namespace) is not None
+
+    def stop(self, key: Key) -> None:
+        """End all work on a root that is no longer this shard's, or no longer the same object."""
+        self._desk.withdraw(key)
+        self._jobs.interrupt(key)
+        if task := self._workers.running.get(key):
+            task.cancel()
+        self._workers.wake(key, Priority.RESYNC)
+
+    def namespaces(self) -> set[str]:
+        return {root.metadata.namespace for _, cache in self._handled.values() for root in cache} - {""}
+
+    async def intake(self) -> None:
+        await run_intake(self._client, self.placed, self.is_spread)
+
+    async def reconcile(self, key: Key) -> None:
+        reconciler, cache = self._handled[key.kind]
+        root = cache.get(key.namespace, key.name)
+        try:
+            async with tolerating_absence(self._client, key):
+                if root and (patch := await self._correction(reconciler, root.metadata)):
+                    await self._correct(key, cache, patch)
+                else:
+                    await reconciler.reconcile(key, cache.get(key.namespace, key.name))
+        except Exception:
+            self._desk.withdraw(key)  # Or a key that keeps failing would sit on a grant that it never takes.
+            raise
+
+    async def _correction(self, reconciler: Reconciler[Any], meta: Meta) -> Obj | None:
+        partition = home(reconciler, meta, spread=self.is_spread(meta.namespace))
+        if partition != partition_of(meta) and meta.namespace:
+            # Two shards with different views of the namespace would pass the root back and forth.
+            found = await self._client.find(NAMESPACE, "", meta.namespace, metadata_only=True)
+            labels = msgspec.convert(found or {}, Partial).metadata.labels
+            partition = home(reconciler, meta, spread=labels.get(partitions.SPREAD_LABEL) == "true")
+        return admission(meta, partition, reconciler.finalizer)
+
+    async def _correct(self, key: Key, cache: Cache[Any], patch: Obj) -> None:
+        self._desk.withdraw(key)
+        if key in self._jobs:
+            self._jobs.interrupt(key)  # Its end wakes the key again.
+            return
+        cache.remember(await self._client.patch(cache.kind, key.namespace, key.name, patch))
+        self._workers.wake(key)
+
+    def _spread_changed(self, old: str | None, new: str | None, source: Source) -> None:
+        if old != new:
+            for reconciler, cache in self._handled.values():
+                for root in cache:
+                    if root.metadata.namespace == (old or new):
+                        self._workers.wake(reconciler.key(root.metadata), Priority.RESYNC)
+
+
+def _identity(meta: Meta) -> tuple[str, int]:
+    return meta.uid, partition_of(meta)

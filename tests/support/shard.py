@@ -1,0 +1,45 @@
+"""A real engine in the test's own loop, for tests of controllers that need no coordinator."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+from fleet.engine import partitions
+from fleet.engine.desk import Desk
+from fleet.engine.engine import Engine
+from fleet.engine.limits import Grants
+from fleet.kube.client import connect
+
+EVERYTHING = frozenset(range(partitions.COUNT)) | {partitions.CLUSTER}
+
+
+def generous_desk():
+    """Grants every permit that is asked for. Its paces are free."""
+    desk = Desk()
+
+    def grant():
+        for limit in desk.limits.values():
+            usage = limit.usage()
+            if tenants := tuple(t for t, waiting in usage.offers.items() for _ in range(waiting)):
+                limit.grant(Grants(usage.seen, tenants))
+
+    desk.on_change = lambda: asyncio.get_running_loop().call_soon(grant)
+    return desk
+
+
+@asynccontextmanager
+async def shard(cluster, *controllers, holding=EVERYTHING, desk=None, namespace="fleet-system"):
+    """Yields the engine once it is synced. Leaving stops it dead, as a crash would."""
+    async with connect(cluster) as client:
+        engine = Engine(client, controllers, desk or generous_desk(), cluster=cluster, namespace=namespace)
+        running = asyncio.create_task(engine.run())
+        gaining = asyncio.create_task(engine.gain(frozenset(holding)))
+        try:
+            await asyncio.wait([running, gaining], return_when=asyncio.FIRST_COMPLETED)
+            (gaining if gaining.done() else running).result()
+            yield engine
+        finally:
+            gaining.cancel()
+            if running.cancel():
+                await asyncio.wait([running])
+            if not running.cancelled():
+                running.result()

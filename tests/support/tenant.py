@@ -1,0 +1,119 @@
+"""One tenant's namespace, with short ways to make compositions there and to see what became of them."""
+
+import json
+
+from fleet.compositions.api import COMPOSITION, SLICE, SYNTHESIZER
+from fleet.compositions.controller import Compositions
+from fleet.compositions.options import Options
+from fleet.compositions.runners.job import RunnerOptions
+from fleet.kube.kinds import CONFIG_MAP
+from support.shard import shard
+from support.waiting import eventually
+
+
+def eno(**annotations):
+    """`eno(readiness_group=1)` is `{"eno.azure.io/readiness-group": "1"}`."""
+    return {f"eno.azure.io/{name.replace('_', '-')}": str(value) for name, value in annotations.items()}
+
+
+def config_map(name, data=None, annotations=None, **metadata):
+    metadata |= {"name": name} | ({"annotations": annotations} if annotations else {})
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data or {"key": "value"}}
+
+
+def printing(items):
+    """The command of a synthesizer that prints these objects."""
+    output = {"apiVersion": "config.kubernetes.io/v1", "kind": "ResourceList", "items": list(items)}
+    return ["printf", "%s", json.dumps(output)]
+
+
+def compositions(**options):
+    return Compositions(Options(**{"runners": RunnerOptions(runner="exec"), "rollout_cooldown": 0} | options))
+
+
+class Tenant:
+    def __init__(self, plane, client, namespace):
+        self.plane, self.client, self.namespace = plane, client, namespace
+
+    def shard(self, **options):
+        """`async with tenant.shard():` runs the controller for this namespace alone."""
+        return shard(self.plane.cluster, compositions(**{"composition_namespace": self.namespace} | options))
+
+    def synthesizer_name(self, name):
+        return f"{self.namespace}-{name}"
+
+    async def synthesizer(self, name, items=(), **spec):
+        """Creates or changes one. It prints `items`, unless `spec` has a command."""
+        obj = {
+            "apiVersion": SYNTHESIZER.api_version,
+            "kind": SYNTHESIZER.kind,
+            "metadata": {"name": self.synthesizer_name(name)},
+            "spec": {"image": "none", "command": printing(items)} | spec,
+        }
+        return await self.client.apply(SYNTHESIZER, obj, manager="test")
+
+    async def composition(self, name, synthesizer=None, annotations=None, labels=None, **spec):
+        """Creates or changes one. By default it uses the synthesizer of its own name."""
+        metadata = {"name": name, "namespace": self.namespace, "annotations": annotations, "labels": labels}
+        obj = {
+            "apiVersion": COMPOSITION.api_version,
+            "kind": COMPOSITION.kind,
+            "metadata": {key: value for key, value in metadata.items() if value},
+            "spec": {"synthesizer": {"name": self.synthesizer_name(synthesizer or name)}} | spec,
+        }
+        return await self.client.apply(COMPOSITION, obj, manager="test")
+
+    async def emit(self, name, items, **composition):
+        """Makes the composition of this name produce these objects."""
+        await self.synthesizer(name, items)
+        await self.composition(name, **composition)
+
+    async def get(self, name, kind=CONFIG_MAP):
+        """None if it does not exist."""
+        return await self.client.find(kind, self.namespace, name)
+
+    async def patch(self, name, patch, kind=CONFIG_MAP, **options):
+        return await self.client.patch(kind, self.namespace, name, patch, **{"manager": "test"} | options)
+
+    async def delete(self, name, kind=COMPOSITION, **options):
+        await self.client.delete(kind, self.namespace, name, **options)
+
+    async def slices(self):
+        return await self.client.items(SLICE, namespace=self.namespace)
+
+    async def reaches(self, name, phase="Ready", error=""):
+        """Waits for this status, with an error that contains `error`. Returns the composition.
+
+        Ready and NotReady count only for the present composition and synthesizer.
+        """
+
+        async def reached():
+            composition = await self.get(name, COMPOSITION)
+            status = composition.get("status", {})
+            simplified = status.get("simplified", {})
+            assert simplified.get("status") == phase and error in simplified.get("error", ""), simplified
+            if phase in ("Ready", "NotReady"):
+                target = await self.client.get(SYNTHESIZER, "", composition["spec"]["synthesizer"]["name"])
+                current = status["currentSynthesis"]
+                assert current["observedCompositionGeneration"] == composition["metadata"]["generation"]
+                assert current["observedSynthesizerGeneration"] == target["metadata"]["generation"]
+            return composition
+
+        return await eventually(reached)
+
+    async def shows(self, name, data):
+        """Waits for the ConfigMap to have exactly this data. Returns it."""
+
+        async def shown():
+            found = await self.get(name)
+            assert found and found.get("data") == data, found
+            return found
+
+        return await eventually(shown)
+
+    async def gone(self, name, kind=CONFIG_MAP):
+        async def absent():
+            assert await self.get(name, kind) is None
+            return True
+
+        await eventually(absent)
