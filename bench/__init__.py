@@ -2,5 +2,8 @@
 
 from typing import Final
 
-SUITES: Final = ("placement",)
+SUITES: Final = (
+    "converge",
+    "placement",
+)
 """Each names a module of this package that defines `SUITE`, a `bench.suite.Suite`."""

@@ -1,0 +1,117 @@
+"""A program under measurement: its processes, and the CPU and memory that they use."""
+
+import asyncio
+import os
+import sys
+from collections.abc import AsyncIterator, Awaitable, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+import aiohttp
+import psutil
+
+from bench.suite import WrongResult
+from fleet.local.ports import free_ports
+from fleet.local.tether import last_line
+
+T = TypeVar("T")
+
+START_SECONDS = 180
+STOP_SECONDS = 30
+
+
+def cpu_seconds(processes: Iterable[psutil.Process]) -> float:
+    """With that of their children that have already ended."""
+    total = 0.0
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            times = process.cpu_times()
+            total += times.user + times.system + times.children_user + times.children_system
+    return total
+
+
+class Subject:
+    def __init__(self, process: asyncio.subprocess.Process, log: Path, url: str = "") -> None:
+        self.process = process
+        self.log = log
+        self.url = url
+
+    def processes(self) -> list[psutil.Process]:
+        """The program and all that it has started: for Fleet, that includes Ray and the synthesizers."""
+        with suppress(psutil.NoSuchProcess):
+            root = psutil.Process(self.process.pid)
+            return [root, *root.children(recursive=True)]
+        return []
+
+    def cpu(self) -> float:
+        return cpu_seconds(self.processes())
+
+    def memory(self) -> int:
+        """Resident bytes, summed over the processes."""
+        total = 0
+        for process in self.processes():
+            with suppress(psutil.NoSuchProcess):
+                total += process.memory_info().rss
+        return total
+
+    async def during(self, work: Awaitable[T], seconds: float) -> T:
+        """Waits for the work, but not past the program's end or that many seconds."""
+        task, ended = asyncio.ensure_future(work), asyncio.ensure_future(self.process.wait())
+        try:
+            await asyncio.wait([task, ended], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+            if task.done():
+                return task.result()
+            why = (
+                f"exited with status {ended.result()}" if ended.done() else f"was not done in {seconds:.0f} s"
+            )
+            raise WrongResult(f"the measured program {why}; its last words: {last_line(self.log)}")
+        finally:
+            task.cancel()
+            ended.cancel()
+
+    async def ready(self) -> None:
+        """Waits until Fleet's `/readyz` answers 200."""
+        async with aiohttp.ClientSession() as session:
+            while True:
+                with suppress(aiohttp.ClientError):
+                    async with session.get(f"{self.url}/readyz") as response:
+                        if response.status == 200:
+                            return
+                await asyncio.sleep(0.1)
+
+
+@asynccontextmanager
+async def running(
+    command: Sequence[str], log: Path, env: Mapping[str, str], url: str = ""
+) -> AsyncIterator[Subject]:
+    inherited = {key: value for key, value in os.environ.items() if not key.startswith("FLEET_")}
+    with log.open("ab") as output:
+        process = await asyncio.create_subprocess_exec(
+            *command,
+            env=inherited | dict(env),
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+        )
+    subject = Subject(process, log, url)
+    try:
+        yield subject
+    finally:
+        started = subject.processes()
+        with suppress(ProcessLookupError, TimeoutError):
+            process.terminate()
+            await asyncio.wait_for(process.wait(), STOP_SECONDS)
+        for straggler in started:
+            with suppress(psutil.NoSuchProcess):
+                straggler.kill()
+        await process.wait()
+
+
+@asynccontextmanager
+async def running_fleet(kubeconfig: Path, log: Path, flags: Sequence[str]) -> AsyncIterator[Subject]:
+    address = f"127.0.0.1:{free_ports(1)[0]}"
+    command = [sys.executable, "-m", "fleet", "run", "--listen", address, *flags]
+    async with running(command, log, {"KUBECONFIG": str(kubeconfig)}, f"http://{address}") as fleet:
+        await fleet.during(fleet.ready(), START_SECONDS)
+        yield fleet
