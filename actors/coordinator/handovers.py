@@ -1,0 +1,109 @@
+"""Plans where partitions go, and hands each over only when nobody else claims it."""
+
+import math
+from collections.abc import Collection, Sequence
+from typing import Final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from actors.coordinator.member import EVERYTHING, Member, Phase
+from fleet.balance import UNASSIGNED, Plan, place
+
+_START_ABOVE: Final = 0.25
+_STOP_BELOW: Final = 0.1
+"""Levelling goes on past the spread that set it off, or the next bit of noise would set it off again."""
+_BATCH: Final = 256
+_PAUSE: Final = 1.0
+_COOLDOWN: Final = 120.0
+
+
+class Handovers:
+    def __init__(self) -> None:
+        self.moves = 0
+        self._cool_at = np.full(len(EVERYTHING), -math.inf)
+        self._had_home = np.zeros(len(EVERYTHING), np.bool_)
+        self._lineup: list[str] = []
+        self._levelling = False
+        self._calm_since = math.inf
+
+    def plan(
+        self,
+        members: Sequence[Member],
+        weights: NDArray[np.float64],
+        now: float,
+        *,
+        shards: int,
+        lagging: Collection[Member],
+        may_move: bool,
+    ) -> None:
+        """Find homes for partitions without one. Move others in batches, when the last batch has landed."""
+        seated = [member for member in members if member.phase in (Phase.STAMPED, Phase.READY)]
+        present = np.full(len(EVERYTHING), UNASSIGNED, np.int64)
+        for index, member in enumerate(seated):
+            present[list(member.target | member.incoming if member.ready else member.claimed)] = index
+        self._had_home |= present != UNASSIGNED
+        if (lineup := [member.name for member in seated]) != self._lineup:
+            # The cooldown is against swings of load. A shard that joins should get its share at once.
+            self._lineup = lineup
+            self._cool_at[:] = -math.inf
+
+        calm = may_move and not lagging and all(member.settled for member in members)
+        self._calm_since = min(self._calm_since, now) if calm else math.inf
+        moving = now >= self._calm_since + _PAUSE
+        if not moving and (present != UNASSIGNED).all():
+            return
+        fit = {index for index, member in enumerate(seated) if member.ready and member not in lagging}
+        staying = {index for index, member in enumerate(seated) if member.slot < shards}
+        # A draining shard is a better home than none.
+        remaining = staying if staying & fit else set(range(len(seated)))
+
+        def draft(threshold: float) -> Plan:
+            return place(
+                weights,
+                remaining,
+                present,
+                closed=remaining - fit,
+                anchored=not moving,
+                cooling=self._cool_at > now,
+                threshold=threshold,
+                max_moves=_BATCH,
+            )
+
+        if moving and not self._levelling and not len(draft(_START_ABOVE).moves):
+            return
+        plan = draft(_STOP_BELOW if moving else 0)
+        self._levelling = moving and len(plan.moves) > 0
+        self._carry_out(seated, present, plan, now)
+
+    def due(self, now: float) -> float:
+        """When the pause after the last batch ends."""
+        ends = self._calm_since + _PAUSE
+        return ends if ends > now else math.inf
+
+    def deliver(self, members: Collection[Member]) -> None:
+        waiting = [member for member in members if member.incoming]
+        if not waiting:
+            return
+        claimed = frozenset[int]().union(*(member.claimed for member in members))
+        for member in waiting:
+            # Claims never overlap, so its own claim, on what it was told to drop, is nobody else's.
+            free = member.incoming - (claimed - member.claimed)
+            member.incoming -= free
+            member.order(member.target | free)
+
+    def _carry_out(
+        self, seated: Sequence[Member], present: NDArray[np.int64], plan: Plan, now: float
+    ) -> None:
+        leaving: dict[int, set[int]] = {}
+        arriving: dict[int, set[int]] = {}
+        for partition in plan.moves.tolist():
+            leaving.setdefault(int(present[partition]), set()).add(partition)
+            arriving.setdefault(int(plan.assignment[partition]), set()).add(partition)
+        leaving.pop(UNASSIGNED, None)
+        for index, partitions in leaving.items():
+            seated[index].order(seated[index].target - partitions)
+            self._cool_at[list(partitions)] = now + _COOLDOWN
+        for index, partitions in arriving.items():
+            seated[index].incoming |= partitions
+        self.moves += int(self._had_home[plan.moves].sum())

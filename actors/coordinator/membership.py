@@ -1,0 +1,159 @@
+"""Which shards there are, and when one is known to have stopped. The Leases decide."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from enum import Enum, auto
+
+import msgspec
+
+from actors.coordinator.member import EVERYTHING, Member, Phase
+from actors.identity import Process
+from actors.ledger import PREFIX, RELEASED, REVOKED, ShardNote, decode, encode
+from actors.messages import Roster
+from actors.timing import Timing, Watchdog
+from fleet.kube.lease import Lease
+
+
+class Chore(Enum):
+    CREATE = auto()
+    UPDATE = auto()
+    DELETE = auto()
+
+
+class Membership:
+    def __init__(self, driver: str, epoch: int, timing: Timing, roster: Roster) -> None:
+        self.members: dict[str, Member] = {}
+        self.roster = roster
+        self.dismissed: set[str] = set()
+        self.readable = False
+        """Whether the last attempt to list the Leases succeeded."""
+        self._driver = driver
+        self._epoch = epoch
+        self._timing = timing
+
+    @property
+    def surveyed(self) -> bool:
+        """Whether every claim is known. A Lease that is neither stamped nor revoked can still grow."""
+        return self.readable and not any(map(self._unbounded, self.members.values()))
+
+    def enrol(self, roster: Roster) -> None:
+        self.roster = roster
+        self.dismissed &= roster.running.keys()
+        for member in self.members.values():
+            if member.name not in roster.running:
+                self.oust(member)
+
+    def observe(self, leases: Iterable[Lease], now: float, has_exited: Callable[[Process], bool]) -> None:
+        """Take in one consistent list of the shards' Leases."""
+        self.readable = True
+        found = {lease.name.removeprefix(PREFIX): lease for lease in leases}
+        for name in [*found, *(name for name in self.roster.running if name not in self.dismissed)]:
+            if name not in self.members:
+                self.members[name] = self._newcomer(name)
+        for member in self.members.values():
+            self._read(member, found.get(member.name))
+            member.renewals.see(member.lease and member.lease.renewed, now)
+            member.reports.see(member.heard, now)
+            if member.lease and self._patience(member) <= 0:
+                self.oust(member)
+            if member.phase is Phase.OUSTED:
+                member.stopped |= member.name in self.roster.exited
+                member.stopped |= member.process is not None and has_exited(member.process)
+
+    def blind(self) -> None:
+        self.readable = False
+        for member in self.members.values():
+            member.renewals.blind()
+            member.reports.blind()
+
+    def oust(self, member: Member) -> None:
+        member.phase = Phase.OUSTED
+        member.target = member.incoming = frozenset()
+        if member.name in self.roster.running:
+            self.dismissed.add(member.name)
+
+    def chores(self, wall: float) -> Iterator[tuple[Chore, Lease]]:
+        """The writes that the last list calls for. But for a delete, only the next list shows the result."""
+        for member in self.members.values():
+            lease = member.lease
+            if member.phase is Phase.NEW and member.process:
+                note = ShardNote(
+                    driver=self._driver, epoch=self._epoch, slot=member.slot, process=member.process
+                )
+                yield (
+                    Chore.CREATE,
+                    Lease(PREFIX + member.name, member.name, self._timing.seconds, wall, encode(note)),
+                )
+            elif lease is None:
+                continue
+            elif member.phase is Phase.FOUND and (old := decode(lease, ShardNote)):
+                yield (
+                    Chore.UPDATE,
+                    replace(lease, note=encode(msgspec.structs.replace(old, epoch=self._epoch))),
+                )
+            elif member.phase is Phase.OUSTED and self._finished(member):
+                yield Chore.DELETE, lease
+            elif member.phase is Phase.OUSTED and lease.holder != REVOKED:
+                yield Chore.UPDATE, replace(lease, holder=REVOKED)
+
+    def vanished(self) -> list[str]:
+        """Members that have stopped, and have no Lease left to delete."""
+        ousted = (member for member in self.members.values() if member.phase is Phase.OUSTED)
+        return [member.name for member in ousted if member.lease is None and self._finished(member)]
+
+    def next_look(self) -> float:
+        """In how many seconds the Leases should be listed again."""
+        members = self.members.values()
+        if not self.surveyed or any(member.phase in (Phase.NEW, Phase.OUSTED) for member in members):
+            return self._timing.retry
+        return min([self._timing.renew, *map(self._patience, members)])
+
+    def lags(self, member: Member) -> bool:
+        """Whether it has missed enough renewals that it should be given nothing."""
+        return member.renewals.idle > 2.5 * self._timing.renew
+
+    def _newcomer(self, name: str) -> Member:
+        seat = self.roster.running.get(name)
+        member = Member(name, -1, None, Watchdog(self._timing), Watchdog(self._timing))
+        if seat:
+            member.slot, member.process = seat.slot, seat.process
+        if not seat or name in self.dismissed:
+            self.oust(member)
+        return member
+
+    def _read(self, member: Member, lease: Lease | None) -> None:
+        member.lease = lease
+        if lease is None:
+            if member.phase is not Phase.NEW:
+                self.oust(member)
+            return
+        member.stopped |= lease.holder == RELEASED
+        if lease.holder != member.name:
+            self.oust(member)
+        if member.ready:
+            return
+        note = decode(lease, ShardNote)
+        # Its own writes are conditional, so the Lease bounds what it acts on until the Lease changes.
+        member.claimed = note.partitions if note else EVERYTHING
+        member.process = member.process or (note.process if note else None)
+        if note is None or note.driver != self._driver:
+            self.oust(member)
+        elif member.phase is not Phase.OUSTED:
+            member.phase = Phase.STAMPED if note.epoch == self._epoch else Phase.FOUND
+
+    def _unbounded(self, member: Member) -> bool:
+        unrevoked = member.lease is not None and member.lease.holder not in (REVOKED, RELEASED)
+        return member.phase is Phase.FOUND or (
+            member.phase is Phase.OUSTED and unrevoked and not member.stopped
+        )
+
+    def _duration(self, member: Member) -> float:
+        return member.lease.duration if member.lease else self._timing.seconds
+
+    def _patience(self, member: Member) -> float:
+        """A shard that renews but cannot be heard is of no use either. It gets twice as long."""
+        duration = self._duration(member)
+        return min(duration - member.renewals.idle, 2 * duration - member.reports.idle)
+
+    def _finished(self, member: Member) -> bool:
+        return member.stopped or member.renewals.idle >= self._duration(member)

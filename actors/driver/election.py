@@ -1,0 +1,101 @@
+"""The driver's Lease: waiting for it as a standby, keeping it, and handing it back."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+
+import msgspec
+
+from actors.identity import Process
+from actors.ledger import DRIVER_LEASE, RELEASED, DriverNote, Figures, decode, encode
+from actors.surroundings import Surroundings
+from actors.timing import Alarm, Timing, Watchdog
+from fleet.kube.errors import Conflict, KubeError, NotFound
+from fleet.kube.lease import Lease
+
+log = logging.getLogger(__name__)
+
+
+class Election:
+    def __init__(self, timing: Timing, world: Surroundings) -> None:
+        self.alarm = Alarm()
+        """Makes the holder renew now."""
+        self._timing = timing
+        self._world = world
+        self._holders: set[str] = set()
+        """The names that this driver has stood under."""
+
+    async def win(self, holder: str) -> DriverNote:
+        """Returns the note that was inherited, once the Lease names `holder`."""
+        self._holders.add(holder)
+        watchdog, announced = Watchdog(self._timing), None
+        while True:
+            try:
+                lease = await self._world.leases.find(DRIVER_LEASE)
+                watchdog.see(lease and (lease.holder, lease.renewed), self._world.clock.now())
+                if lease is None or self._vacant(lease, watchdog):
+                    return await self._take(lease, holder)
+                if lease.holder != announced:
+                    announced = lease.holder
+                    log.info("standing by while %s leads", lease.holder)
+            except KubeError as error:
+                watchdog.blind()
+                if not isinstance(error, Conflict) and announced != RELEASED:
+                    announced = RELEASED
+                    log.warning("cannot take the driver's Lease: %s", error)
+            await asyncio.sleep(self._timing.renew / 2)
+
+    async def keep(self, holder: str, news: Callable[[], tuple[Process | None, Figures]]) -> None:
+        """Returns when the Lease is seen to name someone else.
+
+        Failing to renew ends nothing. The shards fence themselves, and a successor revokes their Leases.
+        """
+        lease: Lease | None = None
+        failing = False
+        while True:
+            try:
+                lease = lease or await self._world.leases.find(DRIVER_LEASE)
+                if lease is None or lease.holder != holder or not (note := decode(lease, DriverNote)):
+                    return
+                coordinator, figures = news()
+                note = msgspec.structs.replace(note, coordinator=coordinator, figures=figures)
+                lease = await self._world.leases.update(self._signed(lease, holder, note))
+                failing = False
+            except (Conflict, NotFound):
+                lease = None
+                continue
+            except KubeError as error:
+                log.log(logging.DEBUG if failing else logging.WARNING, "cannot renew the Lease: %s", error)
+                lease, failing = None, True
+            await self.alarm.sleep(self._timing.retry if failing else self._timing.renew)
+
+    async def resign(self, holder: str) -> None:
+        lease = await self._world.leases.find(DRIVER_LEASE)
+        if lease and lease.holder == holder and (note := decode(lease, DriverNote)):
+            note = msgspec.structs.replace(
+                note, coordinator=None, figures=Figures(shards=note.figures.shards)
+            )
+            await self._world.leases.update(self._signed(lease, RELEASED, note))
+
+    def _vacant(self, lease: Lease, watchdog: Watchdog) -> bool:
+        if lease.holder == RELEASED or lease.holder in self._holders or watchdog.idle >= lease.duration:
+            return True
+        note = decode(lease, DriverNote)
+        # Someone who takes the Lease by hand leaves the last driver's note in it.
+        return note is not None and note.holder == lease.holder and self._world.has_exited(note.process)
+
+    async def _take(self, lease: Lease | None, holder: str) -> DriverNote:
+        note = DriverNote(holder=holder, process=self._world.process)
+        if lease is None:
+            await self._world.leases.create(self._signed(Lease(DRIVER_LEASE, holder, 0, 0), holder, note))
+            return note
+        if old := decode(lease, DriverNote):
+            figures = Figures(shards=old.figures.shards)
+            note = msgspec.structs.replace(note, epoch=old.epoch, paces=old.paces, figures=figures)
+        await self._world.leases.update(self._signed(lease, holder, note))
+        return note
+
+    def _signed(self, lease: Lease, holder: str, note: DriverNote) -> Lease:
+        wall = self._world.clock.wall()
+        return replace(lease, holder=holder, duration=self._timing.seconds, renewed=wall, note=encode(note))

@@ -1,0 +1,107 @@
+"""A driver's terms as leader, and the waits between them."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+
+import msgspec
+
+from actors.coordinator.core import Policy
+from actors.driver.board import Board
+from actors.driver.election import Election
+from actors.driver.rival import Rival
+from actors.driver.supervisor import Supervisor
+from actors.identity import Process
+from actors.ledger import PREFIX, Figures, abridge
+from actors.runtimes.runtime import Role, Runtime
+from actors.settings import Settings
+from actors.surroundings import Surroundings
+from actors.timing import Timing
+from fleet.kube.errors import KubeError
+
+log = logging.getLogger(__name__)
+
+
+def policy_of(settings: Settings) -> Policy:
+    return Policy(
+        timing=Timing(settings.lease_duration),
+        limits=settings.limits,
+        paces=settings.paces,
+        automatic=settings.shards is None,
+        max_shards=settings.max_shards,
+        objects_per_shard=settings.objects_per_shard,
+        shrink_after=settings.shrink_after,
+    )
+
+
+class Leadership:
+    def __init__(
+        self, settings: Settings, runtime: Runtime, world: Surroundings, board: Board, rival: Rival | None
+    ) -> None:
+        self.supervisor: Supervisor | None = None
+        """There is one while this driver leads."""
+        self._settings = settings
+        self._policy = policy_of(settings)
+        self._runtime = runtime
+        self._world = world
+        self._board = board
+        self._rival = rival
+        self._election = Election(self._policy.timing, world)
+        self._figures = Figures()
+        board.on_change = self._election.alarm.ring
+
+    async def serve(self, term: str, before: Callable[[], Awaitable[None]]) -> None:
+        """Stand by, then lead until the supervisor is stopped, the Lease is lost or the rival is back.
+
+        `term` must never be used again. `before` runs once writing is allowed.
+        """
+        if self._rival:
+            await self._rival.gone()
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(self._lead(term, before))]
+            if self._rival:
+                tasks.append(group.create_task(self._rival.back()))
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            for task in tasks:
+                task.cancel()
+
+    async def _lead(self, term: str, before: Callable[[], Awaitable[None]]) -> None:
+        await before()
+        holder = f"{self._world.process.host}-{term}"
+        note = await self._election.win(holder)
+        settings = self._settings
+        shards = settings.shards or max(
+            min(note.figures.shards, settings.max_shards, self._runtime.capacity.shards), 1
+        )
+        self._figures = Figures(shards=shards)
+        log.info("leading as %s", holder)
+        role = Role(term, holder, None, shards, settings, self._policy)
+        supervisor = self.supervisor = Supervisor(self._runtime, role, self._world.clock, self._board)
+        try:
+            async with asyncio.TaskGroup() as group:
+                supervising = group.create_task(supervisor.run())
+                keeping = group.create_task(self._election.keep(holder, self._news))
+                await asyncio.wait([supervising, keeping], return_when=asyncio.FIRST_COMPLETED)
+                supervising.cancel()
+                keeping.cancel()
+            if supervising.cancelled():
+                log.warning("another driver has taken over")
+            else:
+                await self._hand_back(holder, {PREFIX + name for name in supervisor.exited})
+        finally:
+            self.supervisor = None
+
+    def _news(self) -> tuple[Process | None, Figures]:
+        if summary := self._board.summary:
+            self._figures = msgspec.structs.replace(summary.figures, tallies=abridge(summary.figures.tallies))
+        return self.supervisor.coordinator if self.supervisor else None, self._figures
+
+    async def _hand_back(self, holder: str, exited: set[str]) -> None:
+        leases = self._world.leases
+        try:
+            await asyncio.gather(
+                *(leases.delete(lease) for lease in await leases.list() if lease.name in exited)
+            )
+            await self._election.resign(holder)
+        except KubeError as error:
+            log.warning("cannot hand back the Leases, so they will run out instead: %s", error)

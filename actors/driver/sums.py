@@ -1,0 +1,48 @@
+"""The metrics of many processes as one set, whose counters do not fall when a process dies."""
+
+from collections.abc import Iterable, Iterator
+from typing import Final, TypeAlias
+
+from prometheus_client import Metric
+
+_CUMULATIVE: Final = ("counter", "histogram", "summary")
+
+_Series: TypeAlias = tuple[str, str, tuple[tuple[str, str], ...]]
+"""Family, sample name and labels."""
+
+
+class Sums:
+    def __init__(self) -> None:
+        self._families: dict[str, tuple[str, str]] = {}
+        self._live: dict[str, dict[_Series, float]] = {}
+        self._retired: dict[_Series, float] = {}
+
+    def update(self, source: str, metrics: Iterable[Metric]) -> None:
+        before = self._live.get(source, {})
+        values = {series: value for series, value in before.items() if self._cumulative(series)}
+        for metric in metrics:
+            self._families[metric.name] = (metric.documentation, metric.type)
+            for sample in metric.samples:
+                if sample.name != f"{metric.name}_created":
+                    series = (metric.name, sample.name, tuple(sorted(sample.labels.items())))
+                    # Snapshots can overtake each other.
+                    values[series] = max(sample.value, values.get(series, sample.value))
+        self._live[source] = values
+
+    def retire(self, source: str) -> None:
+        for series, value in self._live.pop(source, {}).items():
+            if self._cumulative(series):
+                self._retired[series] = self._retired.get(series, 0) + value
+
+    def collect(self) -> Iterator[Metric]:
+        totals = dict(self._retired)
+        for values in self._live.values():
+            for series, value in values.items():
+                totals[series] = totals.get(series, 0) + value
+        families = {name: Metric(name, *about) for name, about in self._families.items()}
+        for (family, name, labels), value in totals.items():
+            families[family].add_sample(name, dict(labels), value)
+        yield from families.values()
+
+    def _cumulative(self, series: _Series) -> bool:
+        return self._families[series[0]][1] in _CUMULATIVE

@@ -1,0 +1,110 @@
+"""Opens the runtime that the settings ask for. Ray is imported late, and only if it is wanted."""
+
+import asyncio
+import contextlib
+import importlib
+import logging
+import os
+import threading
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import Future
+from contextlib import AbstractAsyncContextManager
+from functools import partial
+from typing import Final
+
+from actors.messages import Capacity
+from actors.runtimes.capacity import local_capacity
+from actors.runtimes.private_ray import LOOPBACK, QUIET, private_ray
+from actors.runtimes.process import open_processes
+from actors.runtimes.runtime import Runtime
+from actors.settings import Settings
+from fleet.errors import UserError
+from fleet.kube.errors import one_line
+
+log = logging.getLogger(__name__)
+
+_VERSION_RETRY: Final = 10.0
+
+
+def open_runtime(settings: Settings) -> AbstractAsyncContextManager[Runtime]:
+    if settings.runtime == "process":
+        return open_processes()
+    return _ray_cluster(settings.ray_address, settings.max_shards) if settings.ray_address else _private_ray()
+
+
+@contextlib.asynccontextmanager
+async def _private_ray() -> AsyncIterator[Runtime]:
+    async with private_ray() as private:
+        await _import_ray()
+        from actors.runtimes.ray import RayRuntime, join, leave
+
+        # Once begun this is seen through, or Ray would end the process when its servers went away.
+        joining = asyncio.ensure_future(_in_thread(partial(join, await private.address())))
+        try:
+            await asyncio.shield(joining)
+            yield RayRuntime(local_capacity(), private.host)
+        finally:
+            await asyncio.wait([joining])
+            if private.host.returncode is None:
+                await _in_thread(leave)
+
+
+@contextlib.asynccontextmanager
+async def _ray_cluster(address: str, max_shards: int) -> AsyncIterator[Runtime]:
+    local = address != "auto" and await _probe(address)
+    os.environ.update(QUIET | (LOOPBACK if local else {}) | dict(os.environ))
+    await _import_ray()
+    from actors.runtimes.ray import RayRuntime, join, leave
+
+    while True:
+        try:
+            await _in_thread(partial(join, address))
+            break
+        except Exception as error:
+            why = one_line(str(error))[:400]
+            if "Version mismatch" not in why:
+                raise UserError(f"cannot join the Ray cluster at {address}: {why}") from None
+            log.warning("waiting for the Ray cluster to be upgraded: %s", why)
+            await _in_thread(leave)
+            await asyncio.sleep(_VERSION_RETRY)
+    try:
+        # A cluster can grow, so only the settings bound the shards.
+        yield RayRuntime(Capacity(max_shards, max_shards), None)
+    finally:
+        await _in_thread(leave)
+
+
+async def _probe(address: str) -> bool:
+    """Returns whether the head is on loopback. If there is none, Ray would take minutes to say so."""
+    host, _, port = address.rpartition(":")
+    if not host or "/" in host or not port.isdecimal() or not 0 < int(port) < 65536:
+        raise UserError(f"--ray-address must be the HOST:PORT of a Ray head, or auto, not {address!r}")
+    try:
+        async with asyncio.timeout(10):
+            _, writer = await asyncio.open_connection(host.strip("[]"), int(port))
+    except (OSError, UnicodeError) as error:
+        why = one_line(str(error)) or "no answer"
+        raise UserError(f"no Ray cluster at {one_line(address)} ({why}); check --ray-address") from None
+    peer: str = writer.get_extra_info("peername")[0]
+    writer.close()
+    return peer.startswith("127.") or peer == "::1"
+
+
+async def _import_ray() -> None:
+    await asyncio.to_thread(importlib.import_module, "actors.runtimes.ray")
+
+
+async def _in_thread(call: Callable[[], None]) -> None:
+    """In a thread that does not hold up the process's exit, because Ray's calls cannot be interrupted."""
+    done: Future[None] = Future()
+    done.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            call()
+            done.set_result(None)
+        except Exception as error:
+            done.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    await asyncio.wrap_future(done)

@@ -1,0 +1,90 @@
+"""A Ray of the driver's own, which talks to loopback only and cannot outlive it."""
+
+import asyncio
+import contextlib
+import os
+import secrets
+import shutil
+import sys
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from actors.runtimes.cleanup import socket_folder
+from fleet.errors import UserError
+
+QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:1",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_enable_metrics_collection": "0",
+}
+"""For every process that uses Ray on Fleet's behalf."""
+
+LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+
+_IDLE = {
+    # One node has no peers to tell about its load, and the driver watches it itself.
+    "RAY_raylet_report_resources_period_milliseconds": "5000",
+    "RAY_gcs_pull_resource_loads_period_milliseconds": "60000",
+    "RAY_memory_monitor_refresh_ms": "0",
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+    "RAY_event_stats": "0",
+}
+
+
+def confine(home: Path) -> dict[str, str]:
+    """The environment in which a Ray started on this machine talks to nothing but loopback.
+
+    Every local start must use it, from before `ray` is imported. A Ray head asks the cloud providers'
+    metadata addresses who it is, even with usage statistics off, unless it finds a cluster configuration
+    in its HOME.
+    """
+    (home / "ray").mkdir(exist_ok=True)
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    return {**QUIET, **LOOPBACK, "HOME": str(home), "RAY_TMPDIR": str(home), "RAY_DEDUP_LOGS": "0"}
+
+
+@dataclass(frozen=True)
+class PrivateRay:
+    host: asyncio.subprocess.Process
+    folder: Path
+
+    async def address(self) -> str:
+        assert self.host.stdout
+        if not (line := await self.host.stdout.readline()):
+            lines = (self.folder / "host.log").read_text(errors="replace").strip().splitlines()
+            why = lines[-1][-300:] if lines else "it printed nothing"
+            raise UserError(f"Ray did not start ({why}); --runtime process runs without it")
+        return line.decode().strip()
+
+
+@contextlib.asynccontextmanager
+async def private_ray() -> AsyncIterator[PrivateRay]:
+    """Starts Ray's servers under a process of their own, so that this one keeps its HOME."""
+    os.environ.update(QUIET | LOOPBACK, RAY_AUTH_MODE="token")
+    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    folder = socket_folder()
+    try:
+        path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
+        with (folder / "host.log").open("wb") as log:
+            host = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-P", "-m", "actors.runtimes.ray_host", str(folder)),
+                stdin=asyncio.subprocess.PIPE,
+                stdout=asyncio.subprocess.PIPE,
+                stderr=log,
+                env=os.environ | _IDLE | confine(folder) | {"PYTHONPATH": path},
+                start_new_session=True,
+            )
+        try:
+            yield PrivateRay(host, folder)
+        finally:
+            assert host.stdin
+            host.stdin.close()
+            await host.wait()
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,151 @@
+"""Actors as processes on this machine, without Ray."""
+
+import asyncio
+import contextlib
+import multiprocessing
+import os
+import shutil
+import signal
+import socket
+import sys
+import threading
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+import uvloop
+
+from actors.messages import DRIVER, Message, Stop
+from actors.runtimes.capacity import local_capacity
+from actors.runtimes.channel import Channel
+from actors.runtimes.cleanup import kill_descendants, socket_folder, vanish
+from actors.runtimes.runtime import Inbox, Role
+from actors.runtimes.stage import Stage
+
+
+@contextlib.asynccontextmanager
+async def open_processes() -> AsyncIterator["ProcessRuntime"]:
+    folder = socket_folder()
+    try:
+        yield ProcessRuntime(folder)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+class ProcessRuntime:
+    def __init__(self, folder: Path) -> None:
+        self.capacity = local_capacity()
+        self._folder = folder
+
+    def spawn(self, role: Role, inbox: Inbox) -> "_Child":
+        return _Child(role, inbox, self._folder)
+
+    async def watch(self) -> None:
+        await asyncio.Future()
+
+
+class _Child:
+    def __init__(self, role: Role, inbox: Inbox, folder: Path) -> None:
+        # The folder is gone if something has tidied the temporary files of a long-running machine.
+        folder.mkdir(mode=0o700, exist_ok=True)
+        self._address = folder / role.name
+        self._channel = Channel(inbox)
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self._process = multiprocessing.get_context("spawn").Process(
+                target=_main, args=(role, theirs, folder)
+            )
+            self._process.start()
+        self._life = asyncio.create_task(self._follow(ours))
+
+    def send(self, message: Message) -> None:
+        self._channel.send(message)
+
+    def kill(self) -> None:
+        self._process.kill()
+
+    async def wait(self) -> bool:
+        await asyncio.shield(self._life)
+        return True
+
+    async def _follow(self, ours: socket.socket) -> None:
+        loop, process = asyncio.get_running_loop(), self._process
+        await loop.create_unix_connection(lambda: self._channel, sock=ours)
+        ended = asyncio.Event()
+        loop.add_reader(process.sentinel, ended.set)
+        await ended.wait()
+        loop.remove_reader(process.sentinel)
+        # It has only closed its end of a pipe so far. Its group is killed along with what it left running.
+        process.kill()
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            assert process.pid
+            os.killpg(process.pid, signal.SIGKILL)
+        while process.is_alive():
+            await asyncio.sleep(0.005)
+        self._channel.close()
+        self._address.unlink(missing_ok=True)
+
+
+class _Sockets:
+    """An actor's end: one socket to the driver, and one to each peer, which listens under its name."""
+
+    def __init__(self, role: Role, folder: Path) -> None:
+        self._role = role
+        self._folder = folder
+        self._stage = Stage(role, self)
+        self._channels = {DRIVER: self._channel()}
+        self._dialling: set[asyncio.Task[None]] = set()
+
+    async def run(self, driver: socket.socket) -> None:
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGTERM, self._terminate)
+        await loop.create_unix_connection(lambda: self._channels[DRIVER], sock=driver)
+        server = await loop.create_unix_server(
+            self._channel, str(self._folder / self._role.name), backlog=1024
+        )
+        await self._stage.run()
+        server.close()
+        # Threads that a controller left behind would keep a process that has nothing more to do.
+        kill_descendants()
+        sys.stderr.flush()
+        os._exit(0)
+
+    def send(self, to: str, message: Message) -> None:
+        if to != DRIVER and (to not in self._channels or self._channels[to].closed):
+            self._channels = {
+                name: each for name, each in self._channels.items() if name == DRIVER or not each.closed
+            }
+            self._channels[to] = self._channel()
+            task = asyncio.create_task(self._dial(to, self._channels[to]))
+            self._dialling.add(task)
+            task.add_done_callback(self._dialling.discard)
+        self._channels[to].send(message)
+
+    def _channel(self) -> Channel:
+        return Channel(lambda message: self._stage.receive(message))
+
+    def _terminate(self) -> None:
+        if self._role.slot is None:
+            os._exit(0)
+        self._stage.receive(Stop())
+
+    async def _dial(self, to: str, channel: Channel) -> None:
+        try:
+            await asyncio.get_running_loop().create_unix_connection(lambda: channel, str(self._folder / to))
+        except OSError:
+            channel.close()
+
+
+def _main(role: Role, driver: socket.socket, folder: Path) -> None:
+    # In a group of its own, a terminal's Ctrl-C reaches only the driver, which stops things in order.
+    # And if the driver dies while this process is stopped, the kernel wakes it with SIGHUP and SIGCONT.
+    os.setpgid(0, 0)
+    signal.signal(signal.SIGHUP, lambda *_: None)
+    threading.Thread(target=_die_with_driver, args=(folder,), daemon=True).start()
+    uvloop.run(_Sockets(role, folder).run(driver))
+
+
+def _die_with_driver(folder: Path) -> None:
+    driver = multiprocessing.parent_process()
+    assert driver
+    driver.join()
+    vanish(folder)

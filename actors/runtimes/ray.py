@@ -1,0 +1,228 @@
+"""Actors on Ray. The driver owns them, and Ray never restarts one: the Leases decide who is alive."""
+
+import asyncio
+import contextlib
+import io
+import logging
+import os
+import pickle
+import sys
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Final
+
+import psutil
+import ray
+from ray.exceptions import RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from actors.identity import Process, is_local, this_process, wait_for_exit
+from actors.messages import DRIVER, Capacity, Message
+from actors.runtimes.runtime import Inbox, Role
+from actors.runtimes.stage import Stage
+from fleet.errors import UserError
+
+log = logging.getLogger(__name__)
+
+_SHARD_CPUS: Final = 0.5
+"""What a shard asks of a cluster, whose autoscaler counts nothing else."""
+_PROOF_SECONDS: Final = 4.0
+
+
+@dataclass(frozen=True)
+class _Habitat:
+    """The driver's surroundings, which an actor on the same machine takes on."""
+
+    process: Process = field(default_factory=this_process)
+    home: str | None = field(default_factory=lambda: os.environ.get("HOME"))
+    directory: Path = field(default_factory=Path.cwd)
+    path: list[str] = field(default_factory=lambda: list(sys.path))
+
+    def adopt(self) -> None:
+        if is_local(self.process):
+            os.environ.pop("HOME", None)
+            os.environ.update({"HOME": self.home} if self.home else {})
+            os.chdir(self.directory)
+            sys.path[:] = dict.fromkeys([*self.path, *sys.path])
+
+
+class _Errands:
+    """Tasks that nobody waits for. A call to an actor that has died is simply lost."""
+
+    def __init__(self) -> None:
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def start(self, errand: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(errand)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def tell(self, actor: Any, message: Message, receive: Callable[[Message], object]) -> None:
+        self.start(self._hear(actor.tell.remote(pickle.dumps(message)), receive))
+
+    async def _hear(self, call: Awaitable[bytes | None], receive: Callable[[Message], object]) -> None:
+        with contextlib.suppress(RayError):
+            if reply := await call:
+                receive(pickle.loads(reply))
+
+
+class _Stderr(io.TextIOBase):
+    """Sends an actor's log to the driver as it is. Ray's own forwarding would prefix each line."""
+
+    def __init__(self, forward: Callable[[str], None]) -> None:
+        self._forward = forward
+        self._loop = asyncio.get_running_loop()
+
+    def write(self, text: str) -> int:
+        self._loop.call_soon_threadsafe(self._forward, text)
+        return len(text)
+
+    def fileno(self) -> int:
+        return 2
+
+
+class Actor:
+    """Ray runs the methods on one uvloop, in a thread of their own."""
+
+    def __init__(self) -> None:
+        self._stage: Stage | None = None
+        self._errands = _Errands()
+        self._peers: dict[str, Any] = {}
+        self._outbox: deque[Message | str | None] = deque(maxlen=10_000)
+        self._posted = asyncio.Event()
+
+    async def start(self, habitat: _Habitat, role: bytes) -> tuple[str, Process]:
+        habitat.adopt()
+        sys.stderr = _Stderr(self._to_driver)
+        self._stage = Stage(pickle.loads(role), self)
+        self._errands.start(self._live(self._stage))
+        return ray.get_runtime_context().get_node_id(), this_process()
+
+    async def tell(self, message: bytes) -> bytes | None:
+        reply = self._stage.receive(pickle.loads(message)) if self._stage else None
+        return None if reply is None else pickle.dumps(reply)
+
+    async def collect(self) -> bytes:
+        """Messages and log text for the driver, which is no actor and so must ask. None is the end."""
+        await self._posted.wait()
+        self._posted.clear()
+        return pickle.dumps([self._outbox.popleft() for _ in range(len(self._outbox))])
+
+    def send(self, to: str, message: Message) -> None:
+        assert self._stage
+        if to == DRIVER:
+            self._to_driver(message)
+        elif to not in self._peers:
+            self._peers[to] = None
+            self._errands.start(self._find(to, message))
+        elif self._peers[to] is not None:
+            self._errands.tell(self._peers[to], message, self._stage.receive)
+
+    async def _find(self, name: str, message: Message) -> None:
+        try:
+            self._peers[name] = await asyncio.to_thread(ray.get_actor, name)
+        except (ValueError, RayError):
+            del self._peers[name]
+        else:
+            self.send(name, message)
+
+    async def _live(self, stage: Stage) -> None:
+        try:
+            await stage.run()
+        finally:
+            asyncio.get_running_loop().call_soon(self._to_driver, None)
+
+    def _to_driver(self, item: Message | str | None) -> None:
+        self._outbox.append(item)
+        self._posted.set()
+
+
+_Remote: Any = ray.remote(Actor)
+_witness: Any = ray.remote(num_cpus=0, max_retries=0)(wait_for_exit)
+
+
+class _Child:
+    def __init__(self, role: Role, inbox: Inbox, options: dict[str, Any]) -> None:
+        self._name = role.name
+        self._inbox = inbox
+        self._errands = _Errands()
+        self._place: tuple[str, Process] | None = None
+        self._local: psutil.Process | None = None
+        self._actor = _Remote.options(name=role.name, enable_task_events=False, **options).remote()
+        self._listening = asyncio.create_task(self._listen(role))
+        self._life = asyncio.create_task(self._follow())
+
+    def send(self, message: Message) -> None:
+        self._errands.tell(self._actor, message, self._inbox)
+
+    def kill(self) -> None:
+        self._listening.cancel()
+
+    async def wait(self) -> bool:
+        return await asyncio.shield(self._life)
+
+    async def _listen(self, role: Role) -> None:
+        try:
+            self._place = await self._actor.start.remote(_Habitat(), pickle.dumps(role))
+            assert self._place
+            if is_local(process := self._place[1]):
+                self._local = psutil.Process(process.pid)
+            while True:
+                for item in pickle.loads(await self._actor.collect.remote()):
+                    if item is None:
+                        return
+                    sys.stderr.write(item) if isinstance(item, str) else self._inbox(item)
+        except (RayError, psutil.Error) as error:
+            log.log(logging.DEBUG if self._place else logging.ERROR, "lost %s: %s", self._name, error)
+
+    async def _follow(self) -> bool:
+        await asyncio.wait([self._listening])
+        if self._local:
+            with contextlib.suppress(psutil.Error):
+                for process in [*self._local.children(recursive=True), self._local]:
+                    with contextlib.suppress(psutil.NoSuchProcess):
+                        process.kill()
+        with contextlib.suppress(RayError):
+            await asyncio.to_thread(ray.kill, self._actor)
+        return self._place is not None and await self._prove_exit(*self._place)
+
+    async def _prove_exit(self, node: str, process: Process) -> bool:
+        """Ray also calls an actor dead when it has only lost touch with its node, so ask that node."""
+        if is_local(process):
+            return await asyncio.to_thread(wait_for_exit, process, _PROOF_SECONDS)
+        there = NodeAffinitySchedulingStrategy(node, soft=False)
+        try:
+            async with asyncio.timeout(_PROOF_SECONDS):
+                return bool(await _witness.options(scheduling_strategy=there).remote(process, 1.0))
+        except (RayError, TimeoutError):
+            return False
+
+
+class RayRuntime:
+    def __init__(self, capacity: Capacity, host: asyncio.subprocess.Process | None) -> None:
+        """`host` is the parent of a private Ray's servers."""
+        self.capacity = capacity
+        self._host = host
+
+    def spawn(self, role: Role, inbox: Inbox) -> _Child:
+        if role.slot is None or self._host:
+            here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
+            return _Child(role, inbox, {"num_cpus": 0, "scheduling_strategy": here})
+        return _Child(role, inbox, {"num_cpus": _SHARD_CPUS, "scheduling_strategy": "SPREAD"})
+
+    async def watch(self) -> None:
+        # Ray itself ends a driver that has lost the head of its cluster.
+        await (self._host.wait() if self._host else asyncio.Future())
+        raise UserError(
+            "the private Ray has exited; start Fleet again, and it carries on from the API server"
+        )
+
+
+def join(address: str) -> None:
+    ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+
+
+def leave() -> None:
+    ray.shutdown()

@@ -1,0 +1,45 @@
+"""What a driver needs of a runtime."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol, TypeAlias
+
+from actors.coordinator.core import Policy
+from actors.messages import Capacity, Message
+from actors.settings import Settings
+
+Inbox: TypeAlias = Callable[[Message], None]
+
+
+@dataclass(frozen=True)
+class Role:
+    """All that an actor is told when it starts."""
+
+    name: str
+    driver: str
+    slot: int | None
+    """None for the coordinator."""
+    shards: int
+    settings: Settings
+    policy: Policy
+
+
+class Child(Protocol):
+    """A driver's handle on one actor."""
+
+    def send(self, message: Message) -> None: ...
+
+    def kill(self) -> None: ...
+
+    async def wait(self) -> bool:
+        """Returns when the actor is lost: True if its process is known to have exited."""
+
+
+class Runtime(Protocol):
+    @property
+    def capacity(self) -> Capacity: ...
+
+    def spawn(self, role: Role, inbox: Inbox) -> Child: ...
+
+    async def watch(self) -> None:
+        """Raises when the runtime can run no more actors."""

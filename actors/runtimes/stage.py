@@ -1,0 +1,83 @@
+"""The life of an actor's process, whichever runtime started it."""
+
+import logging
+from collections.abc import Callable
+from typing import TypeAlias
+
+from actors.coordinator.shell import CoordinatorShell
+from actors.identity import this_process
+from actors.messages import DRIVER, Message, Post, Scrape, Snapshot, Started
+from actors.runtimes.runtime import Role
+from actors.shard.shell import ShardShell
+from actors.surroundings import Surroundings
+from fleet import logs
+from fleet.engine.desk import Desk
+from fleet.engine.metrics import REGISTRY, count_request
+from fleet.errors import UserError
+from fleet.kube.client import connect
+from fleet.kube.lease import Leases
+
+log = logging.getLogger(__name__)
+
+Receiver: TypeAlias = Callable[[Message], Message | None]
+
+
+class Stage:
+    def __init__(self, role: Role, post: Post) -> None:
+        self.receive: Receiver = lambda message: None
+        """Takes a message, and returns the reply if there is one."""
+        self._role = role
+        self._post = post
+
+    async def run(self) -> None:
+        """Never raises: a failure is logged, and the driver starts a replacement."""
+        role, settings = self._role, self._role.settings
+        title = "coordinator" if role.slot is None else f"shard-{role.slot}"
+        logs.configure(settings.log_level, settings.log_format, title)
+        try:
+            # The Leases have a connection of their own, which no backlog of other requests can delay.
+            async with connect(settings.cluster, observe=count_request) as client:
+                world = Surroundings(Leases(client, settings.namespace, role.policy.timing.request))
+                await (self._coordinate(world) if role.slot is None else self._serve(world))
+        except UserError as error:
+            log.error("%s", error)
+        except Exception:
+            log.exception("failed")
+
+    async def _coordinate(self, world: Surroundings) -> None:
+        role = self._role
+        shell = CoordinatorShell(role.name, role.driver, role.policy, self._post, world)
+        self._open(shell.receive)
+        await shell.run()
+
+    async def _serve(self, world: Surroundings) -> None:
+        from fleet.engine.engine import Engine  # The coordinator has no use for it.
+
+        role, settings = self._role, self._role.settings
+        desk = Desk(role.policy.paces)
+        shell = ShardShell(
+            role.name, role.driver, role.policy.timing, role.policy.limits, desk, self._post, world
+        )
+
+        def receive(message: Message) -> Message | None:
+            if isinstance(message, Scrape):
+                return Snapshot(list(REGISTRY.collect()))
+            shell.receive(message)
+            return None
+
+        async with connect(settings.cluster, gate=shell.gate, observe=count_request) as client:
+
+            def share_qps(shards: int) -> None:
+                client.qps = settings.qps / shards
+
+            share_qps(role.shards)
+            shell.on_shards = share_qps
+            engine = Engine(
+                client, settings.controllers, desk, cluster=settings.cluster, namespace=settings.namespace
+            )
+            self._open(receive)
+            await shell.run(engine)
+
+    def _open(self, receive: Receiver) -> None:
+        self.receive = receive
+        self._post.send(DRIVER, Started(this_process()))

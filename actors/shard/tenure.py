@@ -1,0 +1,170 @@
+"""What a shard may act on, and until when. It does no I/O.
+
+A partition passes through these sets in order, and leaves them in the opposite order:
+`wanted` by the coordinator, `recorded` in the Lease, `active` in the engine, `synced`.
+"""
+
+import math
+from dataclasses import replace
+from enum import Enum, auto
+
+import msgspec
+
+from actors.ledger import RELEASED, ShardNote, decode, encode
+from actors.messages import Load, Orders, Report
+from actors.timing import Timing
+from fleet.engine.desk import Desk
+from fleet.kube.lease import Lease
+
+
+class Standing(Enum):
+    SERVING = auto()
+    LEAVING = auto()
+    """It was asked to stop, and lets its work finish."""
+    ENDED = auto()
+    """It must not write any more."""
+
+
+class Tenure:
+    def __init__(self, name: str, driver: str, timing: Timing, desk: Desk) -> None:
+        self.name = name
+        self.standing = Standing.SERVING
+        self.wanted: frozenset[int] = frozenset()
+        self.recorded: frozenset[int] = frozenset()
+        self.active: frozenset[int] = frozenset()
+        self.synced: frozenset[int] = frozenset()
+        self.coordinator: str | None = None
+        self.shards = 0
+        self._driver = driver
+        self._timing = timing
+        self._desk = desk
+        self._held: frozenset[int] = frozenset()
+        self._lease: tuple[Lease, ShardNote] | None = None
+        self._epoch = 0
+        self._early: Orders | None = None
+        """Orders from an epoch that the Lease has not been seen to carry yet."""
+        self._obeyed = 0
+        self._revision = 0
+        self._reports = 0
+        self._renewed = -math.inf
+
+    @property
+    def summoned(self) -> bool:
+        """Whether a new coordinator has spoken, so that the Lease must be read."""
+        return self._early is not None
+
+    @property
+    def leased(self) -> bool:
+        return self._lease is not None
+
+    @property
+    def outdated(self) -> bool:
+        """Whether the Lease should be written before it is due."""
+        if self._lease is None:
+            return False
+        return self._ready != self._lease[1].ready or not (
+            self.wanted | self.active == self.recorded == self._held
+        )
+
+    @property
+    def _ready(self) -> bool:
+        return (
+            self.standing is Standing.SERVING
+            and bool(self.synced)
+            and self.synced == self.wanted | self.active
+        )
+
+    @property
+    def renew_at(self) -> float:
+        return self._renewed + self._timing.renew
+
+    def may_write(self, now: float) -> bool:
+        return self.standing is not Standing.ENDED and now < self._renewed + self._timing.fence
+
+    def obey(self, orders: Orders) -> bool:
+        """Returns whether there is more to do than what the desk has been told."""
+        if orders.epoch > self._epoch:
+            self._early = orders
+            return True
+        if orders.epoch < self._epoch or orders.sequence <= self._obeyed:
+            return False
+        news = (self.coordinator, self._revision) != (orders.coordinator, orders.revision)
+        self._obeyed, self._revision = orders.sequence, orders.revision
+        self.coordinator, self.shards = orders.coordinator, orders.shards
+        if orders.partitions is not None and self.standing is Standing.SERVING:
+            self.wanted = orders.partitions
+        self._desk.totals = orders.totals
+        for name, grants in orders.grants.items():
+            self._desk.limit(name).grant(grants)
+        for name, slot in orders.slots.items():
+            self._desk.pace(name).grant(slot)
+        return news
+
+    def leave(self) -> None:
+        if self.standing is Standing.SERVING:
+            self.standing, self.wanted = Standing.LEAVING, frozenset()
+
+    def read(self, lease: Lease | None) -> None:
+        """Take in the Lease as the API server has it now."""
+        note = decode(lease, ShardNote) if lease else None
+        replaced = lease is not None and self._lease is not None and lease.uid != self._lease[0].uid
+        if lease is None or note is None or replaced or note.driver != self._driver:
+            self.standing, self._lease = Standing.ENDED, None
+            return
+        self._lease = (lease, note)
+        if lease.holder != self.name:
+            self.standing = Standing.ENDED
+        elif note.epoch != self._epoch:
+            # The new coordinator saw this Lease. What the old one promised beyond it is void.
+            self._epoch, self._held = note.epoch, note.partitions
+            self.wanted &= note.partitions
+            self.coordinator, self._obeyed, self._revision = None, 0, 0
+            self._desk.restart()
+        if (early := self._early) and early.epoch <= self._epoch:
+            self._early = None
+            self.obey(early)
+
+    def renewal(self, wall: float, objects: int, busy: float) -> Lease:
+        """The next write to the Lease. From now on it may land at any time, or never."""
+        assert self._lease
+        lease, note = self._lease
+        partitions = self.wanted | self.active
+        self.recorded &= partitions
+        self._held |= partitions
+        note = msgspec.structs.replace(
+            note, partitions=partitions, ready=self._ready, objects=objects, busy=busy
+        )
+        return replace(lease, renewed=wall, note=encode(note))
+
+    def renewed(self, lease: Lease, sent: float) -> None:
+        self.read(lease)
+        assert self._lease
+        self.recorded = self._held = self._lease[1].partitions
+        self._renewed = sent
+
+    def farewell(self) -> Lease | None:
+        """The write that confirms that all work has stopped."""
+        return replace(self._lease[0], holder=RELEASED) if self._lease else None
+
+    @property
+    def surplus(self) -> frozenset[int]:
+        return self.active - self.wanted
+
+    @property
+    def missing(self) -> frozenset[int]:
+        return (self.wanted & self.recorded) - self.synced
+
+    def report(self, tallies: dict[str, dict[str, int]], load: Load | None) -> Report:
+        self._reports += 1
+        return Report(
+            shard=self.name,
+            epoch=self._epoch,
+            sequence=self._reports,
+            revision=self._revision,
+            held=self._held,
+            synced=self.synced,
+            limits={name: limit.usage() for name, limit in self._desk.limits.items()},
+            paces={name: pace.bid() for name, pace in self._desk.paces.items() if not pace.free},
+            tallies=tallies,
+            load=load,
+        )
