@@ -32,6 +32,7 @@ DEFAULTS = local_fleet.DEFAULTS | {"shards": "2", "concurrency_limit": "50", "lo
 _PATIENCE = 120
 """Seconds without any progress after which the demo gives up."""
 _CREATORS = 8
+_LOOK_CLOSER = "try again with --log-level debug"
 
 _console = Console(markup=False, highlight=False, soft_wrap=True)
 _flag = partial(flag, "Sample fleet")
@@ -63,7 +64,10 @@ def _allowing_the_sample(flags: RunFlags) -> RunFlags:
 
 
 async def _show(settings: Settings, size: int, tenants: int, driver: Driver) -> None:
-    await driver.ready.wait()
+    try:
+        await asyncio.wait_for(driver.ready.wait(), _PATIENCE)
+    except TimeoutError:
+        raise UserError(f"the shards were not ready after {_PATIENCE} s: {_LOOK_CLOSER}") from None
     shards = "Ray shards" if settings.runtime == "ray" else "Shard processes"
     _console.print(f"{shards} are up. Creating {size} compositions in {tenants} tenants.")
     compositions = [sample.composition(index, tenants) for index in range(size)]
@@ -96,7 +100,7 @@ async def _create(client: Client, pending: Iterator[Obj]) -> None:
 async def _follow(client: Client, version: int, size: int) -> None:
     """Show how many compositions the API server says are Ready, until all are."""
     ready: set[str] = set()
-    problem = "try again with --log-level debug"
+    problem = _LOOK_CLOSER
     with Progress(
         "Ready", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), console=_console
     ) as progress:
@@ -130,6 +134,6 @@ async def _repair(client: Client, namespace: str, name: str) -> None:
     await client.delete(CONFIG_MAP, namespace, name)
     while not await client.find(CONFIG_MAP, namespace, name):
         if time.monotonic() > started + _PATIENCE:
-            raise UserError("the ConfigMap did not come back: try again with --drift watch --log-level debug")
+            raise UserError(f"the ConfigMap was not back after {_PATIENCE} s: {_LOOK_CLOSER}")
         await asyncio.sleep(0.005)
     _console.print(f"It was back after {(time.monotonic() - started) * 1000:.0f} ms.")

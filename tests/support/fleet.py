@@ -4,11 +4,11 @@ import contextlib
 import http.client
 import json
 import os
-import signal
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from signal import SIGINT, SIGTERM
 
 import psutil
 
@@ -148,7 +148,7 @@ class Fleet:
     def ctrl_c(self):
         """Signal the command's process group, as a terminal does."""
         self.processes()
-        os.killpg(self.process.pid, signal.SIGINT)
+        os.killpg(self.process.pid, SIGINT)
 
     async def wait(self, timeout=180):
         """Wait for the command's end, and return its exit status."""
@@ -160,7 +160,7 @@ class Fleet:
         await eventually(ended, timeout)
         return self.process.returncode
 
-    async def stop(self, number=signal.SIGTERM):
+    async def stop(self, number=SIGTERM):
         """Signal the command, wait until nothing of it is left, and return its exit status."""
         self.signal(number)
         status = await self.wait()
