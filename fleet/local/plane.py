@@ -29,7 +29,10 @@ _START_TIMEOUT = 180
 
 class ServerExited(UserError):
     def __init__(self, name: str, status: int, log: Path) -> None:
-        super().__init__(f"{name} exited with status {status} ({last_line(log)}): see {log}")
+        how = f"exited with status {status} ({last_line(log)})"
+        if status < 0:
+            how = f"was killed by signal {-status}"
+        super().__init__(f"{name} {how}: see {log}")
         self.port_taken = b"address already in use" in log.read_bytes()
 
 
