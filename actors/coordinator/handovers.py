@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from actors.coordinator.member import EVERYTHING, Member, Phase
 from fleet.balance import UNASSIGNED, Plan, place
+from fleet.engine.partitions import CLUSTER
 
 _START_ABOVE: Final = 0.25
 _STOP_BELOW: Final = 0.1
@@ -57,6 +58,12 @@ class Handovers:
         staying = {index for index, member in enumerate(seated) if member.slot < shards}
         # A draining shard is a better home than none.
         remaining = staying if staying & fit else set(range(len(seated)))
+
+        if moving and (newcomers := [index for index in sorted(remaining) if not seated[index].target]):
+            plan = _deal(weights, present, remaining, newcomers)
+            if len(plan.moves):
+                self._carry_out(seated, present, plan, now)
+                return
 
         def draft(threshold: float) -> Plan:
             return place(
@@ -107,3 +114,21 @@ class Handovers:
         for index, partitions in arriving.items():
             seated[index].incoming |= partitions
         self.moves += int(self._had_home[plan.moves].sum())
+
+
+def _deal(
+    weights: NDArray[np.float64], present: NDArray[np.int64], shards: set[int], newcomers: list[int]
+) -> Plan:
+    """Gives empty shards every nth partition of the others, so that each gets heavy and light ones alike.
+
+    Levelling would take the heaviest only, and put all the tenants of a small fleet on one shard.
+    """
+    order = np.lexsort((-weights, present))
+    order = order[np.isin(present[order], list(shards)) & (order != CLUSTER)]
+    # Counting within each shard leaves it its heaviest.
+    rank = np.arange(len(order)) - np.searchsorted(present[order], present[order])
+    turn = rank % len(shards) - (len(shards) - len(newcomers))
+    moves = order[turn >= 0]
+    assignment = present.copy()
+    assignment[moves] = np.array(newcomers)[turn[turn >= 0]]
+    return Plan(assignment, moves)

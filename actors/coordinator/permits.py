@@ -47,10 +47,9 @@ class Permits:
         if (account := self._accounts.get(shard)) is None:
             account = self._accounts[shard] = _Account(shard)
         before, account.usage = account.usage, usage
-        for tenant, count in usage.holders.items() - before.holders.items():
-            self._count(tenant, count)
-        for tenant, count in before.holders.items() - usage.holders.items():
-            self._count(tenant, -count)
+        for tenant in before.holders | usage.holders:
+            if change := usage.holders.get(tenant, 0) - before.holders.get(tenant, 0):
+                self._count(tenant, change)
         for _ in range(usage.seen - before.seen):
             self._count(account.unseen.popleft(), -1)
         account.wants = dict(usage.offers)

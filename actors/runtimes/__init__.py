@@ -1,1 +1,1 @@
-"""Where actors run, and how messages reach them. Only `ray` and `ray_host` import Ray."""
+"""Where actors run, and how messages reach them. Only the `ray_` modules import Ray."""

@@ -16,7 +16,7 @@ class Channel(asyncio.Protocol):
     """Passes each message that arrives to `receive`, and sends back what that returns."""
 
     def __init__(self, receive: Callable[[Message], Message | None]) -> None:
-        self.closed = False
+        self.closed = asyncio.Event()
         self._receive = receive
         self._transport: asyncio.Transport | None = None
         self._unsent: list[bytes] = []
@@ -32,7 +32,7 @@ class Channel(asyncio.Protocol):
             self._transport.write(frame)
 
     def close(self) -> None:
-        self.closed = True
+        self.closed.set()
         if self._transport:
             self._transport.abort()
 
@@ -42,7 +42,7 @@ class Channel(asyncio.Protocol):
         self._unsent.clear()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self.closed = True
+        self.closed.set()
 
     def data_received(self, data: bytes) -> None:
         unread = self._unread

@@ -12,8 +12,6 @@ from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import Final
 
-from actors.messages import Capacity
-from actors.runtimes.capacity import local_capacity
 from actors.runtimes.private_ray import LOOPBACK, QUIET, private_ray
 from actors.runtimes.process import open_processes
 from actors.runtimes.runtime import Runtime
@@ -36,13 +34,14 @@ def open_runtime(settings: Settings) -> AbstractAsyncContextManager[Runtime]:
 async def _private_ray() -> AsyncIterator[Runtime]:
     async with private_ray() as private:
         await _import_ray()
-        from actors.runtimes.ray import RayRuntime, join, leave
+        from actors.runtimes.ray_local import LocalRayRuntime
+        from actors.runtimes.ray_session import join, leave
 
         # Once begun this is seen through, or Ray would end the process when its servers went away.
         joining = asyncio.ensure_future(_in_thread(partial(join, await private.address())))
         try:
             await asyncio.shield(joining)
-            yield RayRuntime(local_capacity(), private.host)
+            yield LocalRayRuntime(private)
         finally:
             await asyncio.wait([joining])
             if private.host.returncode is None:
@@ -54,7 +53,8 @@ async def _ray_cluster(address: str, max_shards: int) -> AsyncIterator[Runtime]:
     local = address != "auto" and await _probe(address)
     os.environ.update(QUIET | (LOOPBACK if local else {}) | dict(os.environ))
     await _import_ray()
-    from actors.runtimes.ray import RayRuntime, join, leave
+    from actors.runtimes.ray_cluster import RayClusterRuntime
+    from actors.runtimes.ray_session import join, leave
 
     while True:
         try:
@@ -68,8 +68,7 @@ async def _ray_cluster(address: str, max_shards: int) -> AsyncIterator[Runtime]:
             await _in_thread(leave)
             await asyncio.sleep(_VERSION_RETRY)
     try:
-        # A cluster can grow, so only the settings bound the shards.
-        yield RayRuntime(Capacity(max_shards, max_shards), None)
+        yield RayClusterRuntime(max_shards)
     finally:
         await _in_thread(leave)
 
@@ -91,7 +90,7 @@ async def _probe(address: str) -> bool:
 
 
 async def _import_ray() -> None:
-    await asyncio.to_thread(importlib.import_module, "actors.runtimes.ray")
+    await asyncio.to_thread(importlib.import_module, "actors.runtimes.ray_session")
 
 
 async def _in_thread(call: Callable[[], None]) -> None:

@@ -1,5 +1,6 @@
-"""Leaves nothing behind when a driver has gone."""
+"""Leaves nothing behind when an actor or its driver has gone."""
 
+import asyncio
 import contextlib
 import os
 import shutil
@@ -7,7 +8,10 @@ import signal
 import tempfile
 from pathlib import Path
 
+import msgspec
 import psutil
+
+from actors.identity import this_process, wait_for_exit
 
 
 def socket_folder() -> Path:
@@ -16,10 +20,21 @@ def socket_folder() -> Path:
     return Path(tempfile.mkdtemp(prefix="fleet-", dir=None if short else "/tmp"))
 
 
-def kill_descendants() -> None:
-    for child in psutil.Process().children(recursive=True):
-        with contextlib.suppress(psutil.Error):
-            child.kill()
+def kill_descendants(parent: psutil.Process | None = None) -> None:
+    with contextlib.suppress(psutil.Error):
+        for child in (parent or psutil.Process()).children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                child.kill()
+
+
+async def kill_and_confirm(process: psutil.Process) -> bool:
+    """For a process on this machine that is not our child. Returns whether it is known to have exited."""
+    kill_descendants(process)
+    with contextlib.suppress(psutil.Error):
+        process.kill()
+    return await asyncio.to_thread(
+        wait_for_exit, msgspec.structs.replace(this_process(), pid=process.pid), 4.0
+    )
 
 
 def vanish(folder: Path) -> None:

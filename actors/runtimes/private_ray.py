@@ -21,19 +21,29 @@ QUIET = {
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
     "RAY_task_events_report_interval_ms": "0",
     "RAY_enable_metrics_collection": "0",
+    "RAY_report_worker_backlog_interval_ms": "30000",
+    "RAY_grpc_client_check_connection_status_interval_milliseconds": "5000",
 }
 """For every process that uses Ray on Fleet's behalf."""
 
 LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
+# One node has no peers to tell about its load, and stores no objects, so its timers can be slow.
 _IDLE = {
-    # One node has no peers to tell about its load, and the driver watches it itself.
     "RAY_raylet_report_resources_period_milliseconds": "5000",
     "RAY_gcs_pull_resource_loads_period_milliseconds": "60000",
     "RAY_memory_monitor_refresh_ms": "0",
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
     "RAY_event_stats": "0",
+    "RAY_health_check_period_ms": "30000",
+    "RAY_raylet_liveness_self_check_interval_ms": "60000",
+    "RAY_raylet_check_gc_period_milliseconds": "10000",
+    "RAY_kill_idle_workers_interval_ms": "10000",
+    "RAY_local_fs_monitor_interval_ms": "60000",
+    "RAY_object_manager_timer_freq_ms": "10000",
+    "RAY_io_context_monitor_probe_interval_ms": "10000",
+    "RAY_debug_dump_period_milliseconds": "0",
 }
 
 

@@ -7,19 +7,16 @@ import os
 import shutil
 import signal
 import socket
-import sys
 import threading
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-import uvloop
-
-from actors.messages import DRIVER, Message, Stop
+from actors.messages import Message
 from actors.runtimes.capacity import local_capacity
 from actors.runtimes.channel import Channel
-from actors.runtimes.cleanup import kill_descendants, socket_folder, vanish
+from actors.runtimes.cleanup import socket_folder, vanish
 from actors.runtimes.runtime import Inbox, Role
-from actors.runtimes.stage import Stage
+from actors.runtimes.switchboard import perform
 
 
 @contextlib.asynccontextmanager
@@ -85,63 +82,13 @@ class _Child:
         self._address.unlink(missing_ok=True)
 
 
-class _Sockets:
-    """An actor's end: one socket to the driver, and one to each peer, which listens under its name."""
-
-    def __init__(self, role: Role, folder: Path) -> None:
-        self._role = role
-        self._folder = folder
-        self._stage = Stage(role, self)
-        self._channels = {DRIVER: self._channel()}
-        self._dialling: set[asyncio.Task[None]] = set()
-
-    async def run(self, driver: socket.socket) -> None:
-        loop = asyncio.get_running_loop()
-        loop.add_signal_handler(signal.SIGTERM, self._terminate)
-        await loop.create_unix_connection(lambda: self._channels[DRIVER], sock=driver)
-        server = await loop.create_unix_server(
-            self._channel, str(self._folder / self._role.name), backlog=1024
-        )
-        await self._stage.run()
-        server.close()
-        # Threads that a controller left behind would keep a process that has nothing more to do.
-        kill_descendants()
-        sys.stderr.flush()
-        os._exit(0)
-
-    def send(self, to: str, message: Message) -> None:
-        if to != DRIVER and (to not in self._channels or self._channels[to].closed):
-            self._channels = {
-                name: each for name, each in self._channels.items() if name == DRIVER or not each.closed
-            }
-            self._channels[to] = self._channel()
-            task = asyncio.create_task(self._dial(to, self._channels[to]))
-            self._dialling.add(task)
-            task.add_done_callback(self._dialling.discard)
-        self._channels[to].send(message)
-
-    def _channel(self) -> Channel:
-        return Channel(lambda message: self._stage.receive(message))
-
-    def _terminate(self) -> None:
-        if self._role.slot is None:
-            os._exit(0)
-        self._stage.receive(Stop())
-
-    async def _dial(self, to: str, channel: Channel) -> None:
-        try:
-            await asyncio.get_running_loop().create_unix_connection(lambda: channel, str(self._folder / to))
-        except OSError:
-            channel.close()
-
-
 def _main(role: Role, driver: socket.socket, folder: Path) -> None:
     # In a group of its own, a terminal's Ctrl-C reaches only the driver, which stops things in order.
     # And if the driver dies while this process is stopped, the kernel wakes it with SIGHUP and SIGCONT.
     os.setpgid(0, 0)
     signal.signal(signal.SIGHUP, lambda *_: None)
     threading.Thread(target=_die_with_driver, args=(folder,), daemon=True).start()
-    uvloop.run(_Sockets(role, folder).run(driver))
+    perform(role, driver, folder)
 
 
 def _die_with_driver(folder: Path) -> None:

@@ -22,7 +22,7 @@ def main(folder: Path) -> None:
     from ray.cluster_utils import Cluster
 
     node = Cluster(shutdown_at_exit=True).add_node(
-        num_cpus=0,
+        num_cpus=os.cpu_count(),  # Actors ask for none; this is how many may start at once.
         object_store_memory=80 << 20,
         temp_dir=str(folder),
         include_dashboard=False,

@@ -182,8 +182,10 @@ class ShardShell:
         tenure = self._tenure
         told: Tallies = {}
         measured: tuple[str | None, frozenset[int]] = (None, frozenset())
+        quiet = False
         while True:
-            await self._reporter.sleep(min(_TALLY_INTERVAL, self._timing.renew))
+            heartbeat = self._gauge.read_at + self._timing.renew - self._clock.now()
+            await self._reporter.sleep(heartbeat if quiet else min(heartbeat, _TALLY_INTERVAL))
             if (wait := self._throttle.opens - self._clock.now()) > 0:
                 await asyncio.sleep(wait)
             now, tallies, load = self._clock.now(), work.tallies(), None
@@ -193,7 +195,8 @@ class ShardShell:
             ):
                 load = self._gauge.read(tenure.synced, work.objects, work.busy, now)
                 measured = (tenure.coordinator, tenure.synced)
-            if tenure.coordinator and (self._news or load or tallies != told):
+            quiet = not self._news and tallies == told
+            if tenure.coordinator and (load or not quiet):
                 self._news, told = False, {name: dict(counts) for name, counts in tallies.items()}
                 self._throttle.spend(now)
                 self._post.send(tenure.coordinator, tenure.report(told, load))

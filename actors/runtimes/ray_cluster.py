@@ -1,16 +1,16 @@
-"""Actors on Ray. The driver owns them, and Ray never restarts one: the Leases decide who is alive."""
+"""Actors spread over a Ray cluster, where a message is an actor call.
+
+The driver owns them, and Ray never restarts one: the Leases decide who is alive.
+"""
 
 import asyncio
 import contextlib
 import io
 import logging
-import os
 import pickle
 import sys
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
-from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Final
 
 import psutil
@@ -20,32 +20,16 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from actors.identity import Process, is_local, this_process, wait_for_exit
 from actors.messages import DRIVER, Capacity, Message
+from actors.runtimes.cleanup import kill_and_confirm
+from actors.runtimes.ray_session import Habitat
 from actors.runtimes.runtime import Inbox, Role
 from actors.runtimes.stage import Stage
-from fleet.errors import UserError
 
 log = logging.getLogger(__name__)
 
 _SHARD_CPUS: Final = 0.5
 """What a shard asks of a cluster, whose autoscaler counts nothing else."""
 _PROOF_SECONDS: Final = 4.0
-
-
-@dataclass(frozen=True)
-class _Habitat:
-    """The driver's surroundings, which an actor on the same machine takes on."""
-
-    process: Process = field(default_factory=this_process)
-    home: str | None = field(default_factory=lambda: os.environ.get("HOME"))
-    directory: Path = field(default_factory=Path.cwd)
-    path: list[str] = field(default_factory=lambda: list(sys.path))
-
-    def adopt(self) -> None:
-        if is_local(self.process):
-            os.environ.pop("HOME", None)
-            os.environ.update({"HOME": self.home} if self.home else {})
-            os.chdir(self.directory)
-            sys.path[:] = dict.fromkeys([*self.path, *sys.path])
 
 
 class _Errands:
@@ -93,7 +77,7 @@ class Actor:
         self._outbox: deque[Message | str | None] = deque(maxlen=10_000)
         self._posted = asyncio.Event()
 
-    async def start(self, habitat: _Habitat, role: bytes) -> tuple[str, Process]:
+    async def start(self, habitat: Habitat, role: bytes) -> tuple[str, Process]:
         habitat.adopt()
         sys.stderr = _Stderr(self._to_driver)
         self._stage = Stage(pickle.loads(role), self)
@@ -165,7 +149,7 @@ class _Child:
 
     async def _listen(self, role: Role) -> None:
         try:
-            self._place = await self._actor.start.remote(_Habitat(), pickle.dumps(role))
+            self._place = await self._actor.start.remote(Habitat(), pickle.dumps(role))
             assert self._place
             if is_local(process := self._place[1]):
                 self._local = psutil.Process(process.pid)
@@ -179,19 +163,13 @@ class _Child:
 
     async def _follow(self) -> bool:
         await asyncio.wait([self._listening])
-        if self._local:
-            with contextlib.suppress(psutil.Error):
-                for process in [*self._local.children(recursive=True), self._local]:
-                    with contextlib.suppress(psutil.NoSuchProcess):
-                        process.kill()
+        proven = self._local is not None and await kill_and_confirm(self._local)
         with contextlib.suppress(RayError):
             await asyncio.to_thread(ray.kill, self._actor)
-        return self._place is not None and await self._prove_exit(*self._place)
+        return proven or (self._place is not None and await self._prove_exit(*self._place))
 
     async def _prove_exit(self, node: str, process: Process) -> bool:
         """Ray also calls an actor dead when it has only lost touch with its node, so ask that node."""
-        if is_local(process):
-            return await asyncio.to_thread(wait_for_exit, process, _PROOF_SECONDS)
         there = NodeAffinitySchedulingStrategy(node, soft=False)
         try:
             async with asyncio.timeout(_PROOF_SECONDS):
@@ -200,29 +178,17 @@ class _Child:
             return False
 
 
-class RayRuntime:
-    def __init__(self, capacity: Capacity, host: asyncio.subprocess.Process | None) -> None:
-        """`host` is the parent of a private Ray's servers."""
-        self.capacity = capacity
-        self._host = host
+class RayClusterRuntime:
+    def __init__(self, max_shards: int) -> None:
+        # A cluster can grow, so only the settings bound the shards.
+        self.capacity = Capacity(max_shards, max_shards)
 
     def spawn(self, role: Role, inbox: Inbox) -> _Child:
-        if role.slot is None or self._host:
+        if role.slot is None:
             here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
             return _Child(role, inbox, {"num_cpus": 0, "scheduling_strategy": here})
         return _Child(role, inbox, {"num_cpus": _SHARD_CPUS, "scheduling_strategy": "SPREAD"})
 
     async def watch(self) -> None:
         # Ray itself ends a driver that has lost the head of its cluster.
-        await (self._host.wait() if self._host else asyncio.Future())
-        raise UserError(
-            "the private Ray has exited; start Fleet again, and it carries on from the API server"
-        )
-
-
-def join(address: str) -> None:
-    ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
-
-
-def leave() -> None:
-    ray.shutdown()
+        await asyncio.Future()

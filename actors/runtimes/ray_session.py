@@ -1,0 +1,39 @@
+"""What both Ray runtimes share: the driver's connection, and what an actor inherits from the driver."""
+
+import logging
+import os
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import ray
+from ray._private import worker
+
+from actors.identity import Process, is_local, this_process
+
+
+def join(address: str) -> None:
+    # Ray would print a paragraph in colour about each actor that dies. The driver logs that itself.
+    worker.listen_error_messages = lambda *args, **kwargs: None
+    ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+
+
+def leave() -> None:
+    ray.shutdown()
+
+
+@dataclass(frozen=True)
+class Habitat:
+    """The driver's surroundings, which an actor on the same machine takes on."""
+
+    process: Process = field(default_factory=this_process)
+    home: str | None = field(default_factory=lambda: os.environ.get("HOME"))
+    directory: Path = field(default_factory=Path.cwd)
+    path: list[str] = field(default_factory=lambda: list(sys.path))
+
+    def adopt(self) -> None:
+        if is_local(self.process):
+            os.environ.pop("HOME", None)
+            os.environ.update({"HOME": self.home} if self.home else {})
+            os.chdir(self.directory)
+            sys.path[:] = dict.fromkeys([*self.path, *sys.path])
