@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import quote
 
 import orjson
+from aiohttp import ClientResponse
 
 from fleet.kube.config import Cluster
 from fleet.kube.credentials import Credentials
@@ -26,6 +27,7 @@ _JSON_PATCH = "application/json-patch+json"
 # An aggregated API may not offer metadata alone.
 _METADATA = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{JSON}"
 _METADATA_LIST = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
+_SEGMENT = re.compile(r"[^/%\ud800-\udfff]{1,1024}")
 _NOT_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 _CHUNK = 128 * 1024
 """How much of a stream is parsed before other tasks get a turn: a millisecond or two."""
@@ -189,7 +191,7 @@ class Client:
             params |= {"resourceVersion": str(not_older_than), "resourceVersionMatch": "NotOlderThan"}
         headers = {"Accept": _METADATA_LIST if metadata_only else JSON}
         call = Call("GET", _collection(kind, namespace, params), headers, "list", kind.kind, stream=True)
-        response, _ = await self._transport.send(call)
+        response, _ = await self._exchange(call, kind)
         decoder = ListDecoder()
         try:
             while True:
@@ -256,7 +258,7 @@ class Client:
             {"Accept": _METADATA if metadata_only else JSON},
         )
         call = Call("GET", target, headers, "watch", kind.kind, timeout=seconds, stream=True)
-        response, _ = await self._transport.send(call)
+        response, _ = await self._exchange(call, kind)
         decoder = LineDecoder()
         try:
             while data := await response.content.read(_CHUNK):
@@ -295,12 +297,15 @@ class Client:
         _, body = await self._transport.send(_other("GET", path, params, None, "*/*", JSON, timeout, False))
         return body
 
-    async def _send(self, call: Call, kind: Kind | None = None) -> Obj:
+    async def _exchange(self, call: Call, kind: Kind | None) -> tuple[ClientResponse, bytes]:
         try:
-            _, body = await self._transport.send(call)
+            return await self._transport.send(call)
         except NotFound as error:
             error.plural = kind.plural if kind else ""
             raise
+
+    async def _send(self, call: Call, kind: Kind | None = None) -> Obj:
+        _, body = await self._exchange(call, kind)
         try:
             return decode(body)
         except ValueError:
@@ -384,13 +389,7 @@ def _segment(value: object, what: str) -> str:
     """Escaping is not enough: the server decodes `%2F` before it routes, and no name means every object."""
     if not value:
         raise Invalid(400, "BadRequest", f"the {what} may not be empty")
-    if (
-        not isinstance(value, str)
-        or value in (".", "..")
-        or "/" in value
-        or "%" in value
-        or len(value) > 1024
-    ):
+    if not isinstance(value, str) or value in (".", "..") or not _SEGMENT.fullmatch(value):
         raise Invalid(400, "BadRequest", f"{str(value)[:80]!r} is not a valid {what}")
     return value
 

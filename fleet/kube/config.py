@@ -179,7 +179,8 @@ def _url(server: str, source: str) -> str:
     server = server.strip()
     try:
         url = urlsplit(server if "://" in server else f"https://{server}")
-        usable = url.scheme in ("http", "https") and url.hostname and url.port != 0 and "@" not in url.netloc
+        host = (url.hostname or "").encode("idna")
+        usable = url.scheme in ("http", "https") and host and url.port != 0 and "@" not in url.netloc
     except ValueError:
         usable = False
     if not usable or not server.isprintable() or " " in server:

@@ -19,7 +19,7 @@ _SET_BY_SERVER = ("creationTimestamp", "generation", "managedFields", "resourceV
 
 
 async def apply_all(client: Client, objects: Iterable[Obj]) -> None:
-    """Applies CRDs and namespaces first and the rest in order. Stops with a UserError at the first failure."""
+    """Applies CRDs and namespaces, then the rest in order. The first failure raises a UserError."""
     discovery = Discovery(client)
     crds, namespaces, rest = list[Obj](), list[Obj](), list[Obj]()
     first = {(CRD.api_version, CRD.kind): crds, (NAMESPACE.api_version, NAMESPACE.kind): namespaces}

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import yaml
 
 MAX_DEPTH = 128
-MAX_ALIASED = 16 * 2**20
+MAX_ALIASED = 4 * 2**20
 """About how many bytes aliases may add to a stream."""
 TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 
