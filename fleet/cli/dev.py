@@ -13,7 +13,9 @@ from fleet.cli.flags import flag
 from fleet.cli.local_fleet import BinariesFlag, LocalFleet
 from fleet.cli.run_flags import RunFlags
 from fleet.cli.serving import run_until_signal
+from fleet.errors import UserError
 from fleet.kube.documents import read_objects
+from fleet.kube.kinds import Obj
 
 DEFAULTS = local_fleet.DEFAULTS
 
@@ -31,9 +33,15 @@ def command(
 ) -> None:
     """Start a local control plane, apply files to it, and run the controllers until Ctrl-C."""
     logs.configure(flags.log_level, flags.log_format, "driver")
-    objects = [obj for file in files or () for obj in read_objects(file)]
+    objects = [obj for file in files or () for obj in _objects(file)]
     fleet = LocalFleet(directory.expanduser(), binaries, flags)
     run_until_signal(fleet.run(objects, partial(_introduce, fleet)))
+
+
+def _objects(file: Path) -> list[Obj]:
+    if objects := read_objects(file):
+        return objects
+    raise UserError(f"{file} holds no objects: add some, or leave out -f {file}")
 
 
 async def _introduce(fleet: LocalFleet, driver: Driver) -> None:

@@ -100,6 +100,7 @@ def test_lists_may_be_repeated_or_separated_by_commas(settings):
         ("status -o yaml", "'text', 'json'"),
         ("status --namespace A/b", "--namespace"),
         ("dev -f \x1b[2Jmissing.yaml", "missing.yaml: No such file"),
+        ("dev -f /dev/null", "/dev/null holds no objects"),
         ("dev --binaries /nonexistent", "no executable etcd"),
         ("\x1b[2J", "No such command"),
     ],

@@ -1,3 +1,5 @@
+import re
+
 from support.fleet import Fleet
 
 
@@ -9,7 +11,9 @@ async def test_ray_shards_converge_the_sample_and_nothing_is_left(tmp_path):
         assert demo.processes() == []
     for line in ("500 compositions in 100 tenants", "500/500", "It was back after"):
         assert line in demo.logs()
-    assert "Traceback" not in demo.logs()
+    # An overloaded machine can earn a warning. Errors, tracebacks and Ray's own chatter have no excuse.
+    lines = [line for line in demo.logs().splitlines() if not re.match(r"[\d:]{8} warning ", line)]
+    assert len(lines) == 7
     assert list(tmp_path.iterdir()) == []
 
 
@@ -19,5 +23,5 @@ async def test_ctrl_c_while_it_starts_leaves_nothing(tmp_path):
         demo.ctrl_c()
         assert await demo.wait() == 130
         await demo.gone()
-    assert "Traceback" not in demo.logs()
+    assert len(demo.logs().splitlines()) == 1
     assert list(tmp_path.iterdir()) == []
