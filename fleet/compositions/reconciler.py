@@ -122,6 +122,10 @@ class CompositionReconciler(Reconciler[Composition]):
         except BaseException:
             self._dispatcher.stand_down(key)
             raise
+        finally:
+            # Also after a failure: a composition that cannot even be reconciled is stuck.
+            if latest := self._latest(key):
+                self._watchdog.check(key, latest, self._target(latest), datetime.now(UTC))
 
     async def _maintain(self, key: Key, composition: Composition) -> None:
         composition = await self._dependencies.advertise(composition)
@@ -136,7 +140,6 @@ class CompositionReconciler(Reconciler[Composition]):
             situation = changed(situation, apply_error=error)
         if not self._is_patient(key, queued) or current != stored:
             await self._report(key, composition, current, situation)
-        self._watchdog.check(key, self._latest(key) or composition, target, datetime.now(UTC))
 
     async def _assess(self, key: Key, composition: Composition, target: Synthesizer | None) -> Situation:
         dependencies = await self._dependencies.holding_synthesis(key, composition)
@@ -208,7 +211,6 @@ class CompositionReconciler(Reconciler[Composition]):
             ):
                 situation = changed(situation, dependencies=dependents, apply_error=sweep.error)
                 await self._report(key, composition, current, situation)
-                self._watchdog.check(key, composition, self._target(composition), datetime.now(UTC))
                 return
         await self._context.slices.of_previous(key, composition)  # Labels them, so that they are tidied too.
         await self.stored.drop_finalizer(meta)

@@ -114,7 +114,10 @@ class SliceStore(Placed):
             self._lost.pop(key, None)
         slices = (self._cache.get(key.namespace, name) for name in self._by_owner[key])
         spare = [slice_ for slice_ in slices if slice_ and not is_needed(slice_, composition)]
-        if any((key.namespace, slice_.meta.name) not in self._retired for slice_ in spare):
+        if not key.name:
+            # They were orphaned on purpose, but their finalizer must not hold up whoever deletes them.
+            spare = [slice_ for slice_ in spare if slice_.meta.deleting]
+        elif any((key.namespace, slice_.meta.name) not in self._retired for slice_ in spare):
             composition = await self._compositions.read(key.namespace, key.name)
         for slice_ in spare:
             try:
@@ -156,7 +159,7 @@ class SliceStore(Placed):
         return cached if cached and is_same else parse_slice(obj, old)
 
     def _changed(self, old: Slice | None, new: Slice | None, source: Source) -> None:
-        before, after = ([s.owner] if s and s.owner else [] for s in (old, new))
+        before, after = ([s.owner] if s else [] for s in (old, new))
         either = new or old
         assert either is not None
         self._by_owner.move(either.meta.name, before, after)

@@ -69,9 +69,10 @@ class Slice(msgspec.Struct, frozen=True, gc=False):
     """As long as `resources`. A stored status that is shorter is padded with "not reconciled"."""
 
     @property
-    def owner(self) -> Key | None:
+    def owner(self) -> Key:
+        """Without a name if there is none, as after `kubectl delete --cascade=orphan`."""
         reference = self.meta.controller(COMPOSITION.kind)
-        return Key(COMPOSITION.kind, self.meta.namespace, reference.name) if reference else None
+        return Key(COMPOSITION.kind, self.meta.namespace, reference.name if reference else "")
 
     def belongs_to(self, composition: Meta) -> bool:
         reference = self.meta.controller(COMPOSITION.kind)

@@ -82,8 +82,12 @@ def _error(phase: Phase, status: CompositionStatus, situation: Situation) -> str
     if flight and phase is Phase.SYNTHESIS_BACKOFF:
         errors = (r.message for r in flight.results if r.severity == "error" and r.tags != TIMED_OUT)
         return next(errors, "Timeout")
-    if flight and phase is Phase.SYNTHESIZING and flight.attempts > 1 and status.simplified:
-        return status.simplified.error  # Or the error of a synthesizer that hangs would hardly ever show.
+    shown = status.simplified or Simplified()
+    retrying = (
+        flight and flight.attempts > 1 and shown.status in (Phase.SYNTHESIS_BACKOFF, Phase.SYNTHESIZING)
+    )
+    if phase is Phase.SYNTHESIZING and retrying:
+        return shown.error  # Or the error of a synthesizer that hangs would hardly ever show.
     return situation.apply_error
 
 

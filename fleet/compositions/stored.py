@@ -12,8 +12,10 @@ from fleet.compositions.api import (
     SymphonyStatus,
     parse,
 )
-from fleet.engine.cache import Cache
+from fleet.engine.cache import Cache, Source
 from fleet.engine.engine import Engine
+from fleet.engine.partitions import Key
+from fleet.engine.queue import Priority
 from fleet.kube.client import Client
 from fleet.kube.kinds import CRD, Kind, Obj
 from fleet.kube.meta import Meta
@@ -29,13 +31,14 @@ class Stored(Generic[R]):
         self.cache: Cache[R] = cache
         self._record: type[R] = record
         self._client = engine.client
+        self._workers = engine.workers
         self._kind = cache.kind
         self._crd: Cache[bool] = engine.share(
             Cache(
                 engine.client,
                 CRD,
                 lambda crd, _: _has_conditions(crd),
-                lambda old, new, source: None,
+                self._crd_changed,
                 fields=f"metadata.name={cache.kind.resource}",
             )
         )
@@ -51,7 +54,13 @@ class Stored(Generic[R]):
     async def read(self, namespace: str, name: str) -> R | None:
         """None proves that there is no such object."""
         found = await self._client.find(self._kind, namespace, name)
-        return self._take_in(found) if found else None
+        if found is None:
+            return None
+        before, root = self.cache.get(namespace, name), self._take_in(found)
+        if self.cache.get(namespace, name) is not before:
+            # The read overtook an event, which the cache will now drop as old news.
+            self._workers.wake(Key(self._kind.kind, namespace, name))
+        return root
 
     async def create(self, obj: Obj) -> R:
         return self._take_in(await self._client.create(self._kind, obj))
@@ -71,6 +80,11 @@ class Stored(Generic[R]):
     def _take_in(self, obj: Obj) -> R:
         self.cache.remember(obj)
         return parse(obj, self._record)
+
+    def _crd_changed(self, old: bool | None, new: bool | None, source: Source) -> None:
+        if new and not old:
+            for name, _ in self.cache.items():
+                self._workers.wake(Key(self._kind.kind, *name), Priority.RESYNC)
 
 
 async def put_status(

@@ -1,8 +1,11 @@
+import asyncio
 import logging
+from contextlib import aclosing, contextmanager
 
 import pytest
 
 from fleet.compositions.crds import definitions
+from fleet.kube.client import Client
 from fleet.kube.install import apply_all
 from support.tenant import Tenant
 
@@ -15,3 +18,27 @@ async def tenant(plane, client, namespace, caplog):
     assert not [
         record.getMessage() for record in caplog.get_records("call") if record.levelno >= logging.ERROR
     ]
+
+
+@pytest.fixture
+def lag(monkeypatch):
+    """`with lag(kind):` holds back that kind's watch events. Name the fixture before a shard starts."""
+    watch, pauses = Client.watch, {}
+
+    async def lagging(client, kind, *args, **options):
+        async with aclosing(watch(client, kind, *args, **options)) as events:
+            async for event in events:
+                if pause := pauses.get(kind.resource):
+                    await pause.wait()
+                yield event
+
+    @contextmanager
+    def pausing(kind):
+        pauses[kind.resource] = asyncio.Event()
+        try:
+            yield
+        finally:
+            pauses.pop(kind.resource).set()
+
+    monkeypatch.setattr(Client, "watch", lagging)
+    return pausing

@@ -2,10 +2,9 @@
 
 import time
 
-from fleet.compositions.api import COMPOSITION
+from fleet.compositions.api import COMPOSITION, SYNTHESIZER
 from fleet.kube.kinds import CONFIG_MAP
-from support.audit import requests
-from support.tenant import config_map
+from support.tenant import config_map, idle
 from support.waiting import eventually
 
 
@@ -35,18 +34,53 @@ async def test_a_composition_is_applied_repaired_changed_and_removed(tenant):
 
 
 async def test_a_new_composition_costs_six_writes_more_than_its_resources_and_no_read(tenant):
-    async with tenant.shard():
+    async with tenant.shard(cluster=tenant.audited()) as engine:
+        await tenant.synthesizer("app", [config_map(name) for name in "abc"])
         await tenant.emit("first", [config_map("starts-the-watch")])
         await tenant.reaches("first")
-        await tenant.synthesizer("app", [config_map(name) for name in "abc"])
+        await idle(engine)
         since = time.time()
         await tenant.composition("app")
         await tenant.reaches("app")
+        await idle(engine)
 
-    def ours():
-        made = [r for r in requests(tenant.plane, since) if r.namespace == tenant.namespace]
-        return [r for r in made if "fieldManager=test" not in r.uri and r.verb not in ("list", "watch")]
+    assert [(r.verb, r.resource, r.subresource) for r in await tenant.requests(since)] == [
+        ("patch", "compositions", ""),
+        ("update", "compositions", "status"),
+        ("create", "resourceslices", ""),
+        ("update", "compositions", "status"),
+        *[("patch", "configmaps", "")] * 3,
+        ("update", "resourceslices", "status"),
+        ("update", "compositions", "status"),
+    ]
+    assert await tenant.events() == []
 
-    await eventually(lambda: sum(request.is_write for request in ours()) >= 3 + 6)
-    assert sum(request.is_write for request in ours()) == 3 + 6
-    assert {request.resource for request in ours() if not request.is_write} <= {"compositions"}
+
+async def test_an_empty_output_is_ready_at_once_and_needs_no_slice(tenant):
+    async with tenant.shard():
+        await tenant.emit("app", [])
+        status = (await tenant.reaches("app"))["status"]
+    current = status["currentSynthesis"]
+    assert current["synthesized"] == current["reconciled"] == current["ready"]
+    assert await tenant.slices() == []
+    assert [(c["type"], c["status"], c["observedGeneration"]) for c in status["conditions"]] == [
+        ("Ready", "True", 1)
+    ]
+
+
+async def test_a_composition_waits_for_its_synthesizer_and_survives_its_removal(tenant):
+    async with tenant.shard():
+        await tenant.composition("selecting", synthesizer="none")
+        selector = {"spec": {"synthesizer": {"name": None, "labelSelector": {"matchLabels": {"a": "b"}}}}}
+        await tenant.patch("selecting", selector, COMPOSITION)
+        await tenant.reaches("selecting", "MissingSynthesizer", "labelSelector")
+
+        await tenant.composition("app")
+        await tenant.reaches("app", "MissingSynthesizer", tenant.synthesizer_name("app"))
+        await tenant.synthesizer("app", [config_map("a")])
+        await tenant.reaches("app")
+
+        await tenant.client.delete(SYNTHESIZER, "", tenant.synthesizer_name("app"))
+        await tenant.reaches("app", "MissingSynthesizer")
+        await tenant.delete("a", CONFIG_MAP)
+        await tenant.shows("a", {"key": "value"})

@@ -12,14 +12,15 @@ from fleet.kube.client import connect
 EVERYTHING = frozenset(range(partitions.COUNT)) | {partitions.CLUSTER}
 
 
-def generous_desk():
-    """Grants every permit that is asked for. Its paces are free."""
-    desk = Desk()
+def generous_desk(most=None, paces=None):
+    """Grants every permit that is asked for, or `most` at a time. The test grants the slots of `paces`."""
+    desk = Desk(paces)
 
     def grant():
         for limit in desk.limits.values():
             usage = limit.usage()
-            if tenants := tuple(t for t, waiting in usage.offers.items() for _ in range(waiting)):
+            free = None if most is None else max(most - sum(usage.holders.values()), 0)
+            if tenants := tuple(t for t, waiting in usage.offers.items() for _ in range(waiting))[:free]:
                 limit.grant(Grants(usage.seen, tenants))
 
     desk.on_change = lambda: asyncio.get_running_loop().call_soon(grant)

@@ -1,12 +1,16 @@
 """One tenant's namespace, with short ways to make compositions there and to see what became of them."""
 
 import json
+import sys
+import uuid
 
 from fleet.compositions.api import COMPOSITION, SLICE, SYNTHESIZER
 from fleet.compositions.controller import Compositions
 from fleet.compositions.options import Options
 from fleet.compositions.runners.job import RunnerOptions
-from fleet.kube.kinds import CONFIG_MAP
+from fleet.kube.config import Cluster
+from fleet.kube.kinds import CONFIG_MAP, EVENT
+from support.audit import requests
 from support.shard import shard
 from support.waiting import eventually
 
@@ -27,6 +31,38 @@ def printing(items):
     return ["printf", "%s", json.dumps(output)]
 
 
+def gated(items, gate):
+    """The same, but it first waits for the file `gate` to exist."""
+    return ["sh", "-c", 'until [ -e "$0" ]; do sleep 0.05; done; exec "$@"', str(gate), *printing(items)]
+
+
+def computing(expression):
+    """The command of a synthesizer whose items are a Python expression over `inputs`, a dict by key."""
+    program = f"""
+import base64, json, os, sys
+given = json.load(sys.stdin)
+inputs = {{i["metadata"]["annotations"]["eno.azure.io/input-key"]: i for i in given["items"]}}
+def config_map(name, data):
+    return {{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {{"name": name}}, "data": data}}
+print(json.dumps({{"apiVersion": "config.kubernetes.io/v1", "kind": "ResourceList", "items": {expression}}}))
+"""
+    return [sys.executable, "-IS", "-c", program]
+
+
+def ref(key, kind="ConfigMap", group="", version="v1", name="", namespace="", **flags):
+    resource = {"group": group, "version": version, "kind": kind, "name": name, "namespace": namespace}
+    return {"key": key, "resource": {field: value for field, value in resource.items() if value}} | flags
+
+
+def binding(key, name=None, namespace=None):
+    return {"key": key, "resource": {"name": name or key} | ({"namespace": namespace} if namespace else {})}
+
+
+async def idle(engine):
+    """Waits until the shard has nothing queued, running or in flight."""
+    await eventually(lambda: not (len(engine.workers.queue) or engine.workers.running or engine.jobs.running))
+
+
 def compositions(**options):
     return Compositions(Options(**{"runners": RunnerOptions(runner="exec"), "rollout_cooldown": 0} | options))
 
@@ -35,9 +71,25 @@ class Tenant:
     def __init__(self, plane, client, namespace):
         self.plane, self.client, self.namespace = plane, client, namespace
 
-    def shard(self, **options):
+    def shard(self, *, cluster=None, desk=None, **options):
         """`async with tenant.shard():` runs the controller for this namespace alone."""
-        return shard(self.plane.cluster, compositions(**{"composition_namespace": self.namespace} | options))
+        controller = compositions(**{"composition_namespace": self.namespace} | options)
+        return shard(cluster or self.plane.cluster, controller, desk=desk)
+
+    def audited(self):
+        """A `cluster` for a shard whose requests `requests` can tell from the test's own."""
+        return Cluster(str(self.plane.kubeconfig_for(self.namespace, ["system:masters"])))
+
+    async def requests(self, since):
+        """What an `audited` shard has been answered, watches aside."""
+        marker = f"marker-{uuid.uuid4().hex}"
+        await self.get(marker)
+
+        def logged():
+            made = requests(self.plane, since)
+            return made if any(request.name == marker for request in made) else None
+
+        return [r for r in await eventually(logged) if r.user == self.namespace and r.verb != "watch"]
 
     def synthesizer_name(self, name):
         return f"{self.namespace}-{name}"
@@ -68,6 +120,11 @@ class Tenant:
         await self.synthesizer(name, items)
         await self.composition(name, **composition)
 
+    async def put(self, obj, kind=CONFIG_MAP):
+        """Creates or changes an object as a user would, by default in this namespace."""
+        metadata = ({"namespace": self.namespace} if kind.namespaced else {}) | obj["metadata"]
+        return await self.client.apply(kind, obj | {"metadata": metadata}, manager="test")
+
     async def get(self, name, kind=CONFIG_MAP):
         """None if it does not exist."""
         return await self.client.find(kind, self.namespace, name)
@@ -77,6 +134,12 @@ class Tenant:
 
     async def delete(self, name, kind=COMPOSITION, **options):
         await self.client.delete(kind, self.namespace, name, **options)
+
+    async def status(self, name):
+        return (await self.get(name, COMPOSITION)).get("status", {})
+
+    async def events(self):
+        return await self.client.items(EVENT, namespace=self.namespace)
 
     async def slices(self):
         return await self.client.items(SLICE, namespace=self.namespace)

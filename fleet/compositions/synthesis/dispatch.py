@@ -101,8 +101,7 @@ class Dispatcher:
         self, key: Key, composition: Composition, target: Synthesizer, situation: Situation, reason: Reason
     ) -> None:
         if reason.deferred and not await self._is_latest(target):
-            self._engine.workers.wake_after(key, 0.1)
-            return
+            return  # The event that the cache lacks will wake the key.
         meta, now, start = composition.metadata, datetime.now(UTC), monotonic()
         synthesis = new_flight(composition, target, situation.inputs, reason, str(uuid4()), now)
         status = describe(meta, replace(composition.status, in_flight_synthesis=synthesis), situation, now)

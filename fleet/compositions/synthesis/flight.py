@@ -6,7 +6,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace as changed
 from datetime import UTC, datetime
-from itertools import count
 from time import monotonic
 from typing import NamedTuple
 
@@ -25,7 +24,7 @@ from fleet.compositions.api import (
 )
 from fleet.compositions.context import Context
 from fleet.compositions.failure import SynthesisFailed
-from fleet.compositions.redaction import redact, secret_values
+from fleet.compositions.redaction import Redactor, secret_values
 from fleet.compositions.runners.job import Job
 from fleet.compositions.slices import tombstones
 from fleet.compositions.status import TIMED_OUT, Situation, describe, progressed
@@ -41,6 +40,7 @@ from fleet.kube.errors import Conflict, KubeError
 
 log = logging.getLogger(__name__)
 
+ERROR_LENGTH = 1000
 SETTLE = Backoff(0.05, 5)
 CAN_LAND_SECONDS = 10
 """Well beyond the time that the server is given for a dispatch."""
@@ -88,8 +88,8 @@ class Flight:
 
     async def run(self) -> None:
         failure = await self._synthesize(self._target) if self._target else (INTERRUPTED,)
-        if failure:
-            await self._cancel(failure)
+        if failure and not await self._cancel(failure):
+            failure = ()
         self._context.permits.release(self._key)
         if self._target:
             self._report(self._target, failure)
@@ -103,7 +103,7 @@ class Flight:
         except SynthesisFailed as failure:
             return failure.results
         except KubeError as error:
-            return SynthesisFailed(redact(str(error)[:1000], self._secrets)).results
+            return SynthesisFailed(Redactor(self._secrets).head(str(error), ERROR_LENGTH)).results
         except Exception as error:
             log.exception("%s: the synthesis ran into a bug", self._key)
             return SynthesisFailed(f"internal error ({type(error).__name__}); see Fleet's log").results
@@ -128,7 +128,7 @@ class Flight:
 
     async def _produce(self, target: Synthesizer) -> Produced:
         meta, refs = self._composition.metadata, target.spec.refs
-        inputs = await self._context.inputs.read(self._composition, target)
+        inputs = await self._context.inputs.read(self._composition, refs)
         revisions = tuple(revision_of(obj, key) for key, obj in inputs)
         lacking = {ref.key for ref in refs if not ref.optional} - {key for key, _ in inputs}
         if lacking or out_of_step(
@@ -186,19 +186,24 @@ class Flight:
             composition = await self._read()
         raise Interrupted
 
-    async def _cancel(self, results: tuple[Result, ...]) -> None:
+    async def _cancel(self, results: tuple[Result, ...]) -> bool:
+        """False if it became the current synthesis after all, by a write that got no answer."""
+
         def cancel(status: CompositionStatus) -> CompositionStatus:
             ended = replace(self._synthesis, canceled=datetime.now(UTC), results=results)
             return replace(status, in_flight_synthesis=ended)
 
-        for failures in count(1):
+        failures, current = 0, None
+        while True:
             try:
                 async with tolerating_absence(self._context.engine.client, self._key):
                     composition = await self._read()
+                    current = composition.status.current_synthesis if composition else None
                     if composition and (self._is_flying(composition) or self._may_yet_fly(composition)):
                         await self._write(composition, cancel)
-                return
+                return current is None or current.uuid != self._synthesis.uuid
             except KubeError as error:
+                failures += 1
                 if failures >= 8 and failures.bit_count() == 1:
                     log.warning("%s: cannot record the end of its synthesis: %s", self._key, error)
                 await asyncio.sleep(SETTLE.after(failures))

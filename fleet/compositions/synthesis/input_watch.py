@@ -3,7 +3,10 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
+from math import inf
+from time import monotonic
 
 from fleet.compositions.api import InputRevision
 from fleet.compositions.synthesis.revisions import revision_of
@@ -21,6 +24,10 @@ USERS_OBJECTS = f"!{partitions.LABEL}"
 LISTING_SECONDS = 120
 """How long a list is kept, so that the compositions that a shard starts with need no read each."""
 PATIENCE_SECONDS = 1
+REFUSALS = (403, 404, 405)
+"""After any other failure the watch catches up by itself."""
+RECOVERY_SECONDS = 15
+"""A watch that is refused tries again well within this time, so a longer silence means that it works."""
 
 
 @dataclass(slots=True)
@@ -40,16 +47,22 @@ class InputWatch:
 
     def __init__(self, client: Client, kind: Kind, wake: Callable[[Key], None]) -> None:
         self.kind = kind
-        self.working = False
-        """False while changes may go unnoticed, so that the inputs have to be polled."""
         self._client = client
         self._wake = wake
         self._inputs: dict[Name, _Input] = {}
         self._out_of_sight: set[Name] = set()
         self._listing: dict[Name, InputRevision] = {}
-        self._listed: dict[Name, InputRevision] | None = None
+        self._listed: dict[Name, InputRevision] = {}
+        self._works_from = inf
+        self._wide_since = 0
+        """From this version on, the watch has had no selector."""
         self._tried = asyncio.Event()
         self._watch = Watch(client, kind, self, labels=USERS_OBJECTS, metadata_only=True)
+
+    @property
+    def working(self) -> bool:
+        """False while changes may go unnoticed, so that the inputs have to be polled."""
+        return monotonic() >= self._works_from
 
     async def run(self) -> None:
         await self._watch.run()
@@ -67,23 +80,25 @@ class InputWatch:
     async def revision(self, name: Name) -> InputRevision | None:
         """Of a bound object. None if it does not exist."""
         if not self._tried.is_set():
-            await asyncio.wait([waiting := asyncio.create_task(self._tried.wait())], timeout=PATIENCE_SECONDS)
-            waiting.cancel()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(PATIENCE_SECONDS):
+                    await self._tried.wait()
         bound = self._inputs[name]
-        if not bound.known and self._listed and name in self._listed:
-            self._set(name, bound, self._listed[name], hidden=False)
+        if not bound.known and (listed := self._listed.get(name)):
+            self._take_in(name, listed, hidden=False)
         if not (bound.known and self.working):
             await self.read(name, metadata_only=True)
         return bound.revision
 
     async def read(self, name: Name, *, metadata_only: bool = False) -> Obj | None:
-        cursor = self._watch.version
+        cursor, bound = self._watch.version, self._inputs.get(name)
+        version = bound.version if bound else 0
         obj = await self._client.find(self.kind, *name, metadata_only=metadata_only)
-        if bound := self._inputs.get(name):
-            if obj is not None:
-                self._take_in(obj, since=cursor)
-            elif bound.version <= cursor or not self.working:
-                self._set(name, bound, None, hidden=True, since=cursor)
+        self._listed.pop(name, None)
+        if obj is not None:
+            self._take_in(name, revision_of(obj), hidden=_is_ours(obj), since=cursor)
+        elif (bound := self._inputs.get(name)) and bound.version == version:  # Or an event overtook the read.
+            self._set(name, bound, None, hidden=True, since=cursor)
         return obj
 
     # The watch's sink.
@@ -99,36 +114,40 @@ class InputWatch:
 
     def listed(self, version: int) -> None:
         self._listed, self._listing = self._listing, {}
-        asyncio.get_running_loop().call_later(LISTING_SECONDS, self._forget_listing)
-        self.working = True
+        asyncio.get_running_loop().call_later(LISTING_SECONDS, self._listed.clear)
+        self._works_from = 0
         self._tried.set()
         for name, bound in self._inputs.items():
             if bound.known and (bound.revision is None or self._listed.get(name) != bound.revision):
                 self._doubt(bound)
 
     def changed(self, obj: Obj) -> None:
-        if self._listed is not None:
-            self._listed.pop(name_of(obj), None)
-        self._take_in(obj)
+        self._listed.pop(name_of(obj), None)
+        self._take_in(name_of(obj), revision_of(obj), hidden=_is_ours(obj))
 
     def deleted(self, obj: Obj) -> None:
-        if self._listed is not None:
-            self._listed.pop(name_of(obj), None)
+        self._listed.pop(name_of(obj), None)
         bound = self._inputs.get(name_of(obj))
         if bound and bound.version <= version_of(obj):
             bound.version = version_of(obj)
             self._doubt(bound)
 
     def failed(self, error: KubeError) -> None:
-        if isinstance(error, ApiError) and not self._tried.is_set():
-            log.warning("Cannot watch %s, so such inputs are polled: %s", self.kind.resource, error)
+        if isinstance(error, ApiError) and error.code in REFUSALS:
+            if self.working or not self._tried.is_set():
+                log.warning("Cannot watch %s, so such inputs are polled: %s", self.kind.resource, error)
+                for bound in self._inputs.values():
+                    self._doubt(bound)
+            self._works_from = max(self._works_from, monotonic() + RECOVERY_SECONDS)
         self._tried.set()
 
-    def _take_in(self, obj: Obj, since: int | None = None) -> None:
-        bound = self._inputs.get(name := name_of(obj))
-        if bound and version_of(obj) >= bound.version:
-            bound.version = version_of(obj)
-            self._set(name, bound, revision_of(obj), hidden=_is_ours(obj), since=since)
+    def _take_in(
+        self, name: Name, revision: InputRevision, *, hidden: bool, since: int | None = None
+    ) -> None:
+        version = int(revision.resource_version) if revision.resource_version.isdecimal() else 0
+        if (bound := self._inputs.get(name)) and version >= bound.version:
+            bound.version = version
+            self._set(name, bound, revision, hidden=hidden, since=since)
 
     def _set(
         self,
@@ -144,7 +163,7 @@ class InputWatch:
             self._wake_users(bound)
         bound.known, bound.revision = True, revision
         (self._out_of_sight.add if hidden else self._out_of_sight.discard)(name)
-        self._select(since)
+        self._select(since if hidden else None)
 
     def _doubt(self, bound: _Input) -> None:
         bound.known = False
@@ -155,12 +174,11 @@ class InputWatch:
             self._wake(user)
 
     def _select(self, since: int | None = None) -> None:
+        """`since` is where the watch was when a read began that found its object to be out of sight."""
         labels = "" if self._out_of_sight else USERS_OBJECTS
-        if labels != self._watch.labels:
+        if labels != self._watch.labels or (since is not None and since < self._wide_since):
             self._watch.select(labels, since=since)
-
-    def _forget_listing(self) -> None:
-        self._listed = None
+            self._wide_since = self._watch.version
 
 
 def _is_ours(obj: Obj) -> bool:

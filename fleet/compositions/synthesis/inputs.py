@@ -1,12 +1,15 @@
 """Which objects a composition's inputs are, and what state they are in."""
 
 import asyncio
+from collections.abc import Iterable
+from time import monotonic
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from fleet.compositions.api import Composition, InputRevision, Ref, RefResource, Synthesizer
 from fleet.compositions.options import Options
+from fleet.compositions.redaction import Redactor
 from fleet.compositions.synthesis.input_watch import InputWatch
 from fleet.engine.cache import Name
 from fleet.engine.engine import Engine
@@ -17,18 +20,27 @@ from fleet.kube.errors import Forbidden, Invalid, NotFound, UnknownKind
 from fleet.kube.kinds import SECRET, Kind, Obj
 
 POLL_SECONDS = 10
+ERROR_LENGTH = 500
+LONGEST_NAME = 1024
 
 UNREADABLE = (Forbidden, Invalid, NotFound, UnknownKind)
 
 
 class NotAllowed(Exception):
-    """A binding reaches into another tenant's namespace."""
+    """An input that Fleet will not read, such as one in another tenant's namespace."""
 
 
 class Survey(NamedTuple):
     revisions: tuple[InputRevision, ...] = ()
     missing: str = ""
     """The key of the first input that is missing, and the reason if it is not plain absence."""
+
+
+class _Unserved(NamedTuple):
+    """What was found out about a kind. Finding out takes a second, which every user would spend in turn."""
+
+    until: float
+    problem: str
 
 
 def object_for(ref: Ref, kind: Kind, composition: Composition, options: Options) -> Name | None:
@@ -38,6 +50,8 @@ def object_for(ref: Ref, kind: Kind, composition: Composition, options: Options)
     named = binding or ref.resource
     if not named.name:
         return None
+    if max(len(named.name), len(named.namespace)) > LONGEST_NAME:
+        raise NotAllowed("no object can have so long a name")
     if not kind.namespaced:
         return "", named.name
     namespace = named.namespace or origin
@@ -60,6 +74,7 @@ class Inputs:
         self._watches: dict[Kind, InputWatch] = {}
         self._tasks: list[asyncio.Task[None]] = []
         self._bound: dict[Key, set[tuple[InputWatch, Name]]] = {}
+        self._unserved: dict[Ref, _Unserved] = {}
         engine.background(self._run)
 
     async def survey(self, key: Key, composition: Composition, target: Synthesizer) -> Survey:
@@ -68,47 +83,62 @@ class Inputs:
         missing: list[str] = []
         wanted: set[tuple[InputWatch, Name]] = set()
         for ref in target.spec.refs:
-            try:
-                revision = await self._follow(key, ref, composition, wanted)
-            except NotAllowed as error:
-                missing.append(f"{ref.key}: {error}")
-            except UNREADABLE as error:
-                self._engine.workers.wake_after(key, POLL_SECONDS)
-                if not (ref.optional and await self._kind_is_absent(ref, error)):
-                    missing.append(f"{ref.key}: {error}")
-            else:
-                if revision is not None:
-                    revisions.append(replace(revision, key=ref.key))
-                elif not ref.optional:
-                    missing.append(ref.key)
+            revision, problem = await self._look_at(key, ref, composition, wanted)
+            if revision is not None:
+                revisions.append(replace(revision, key=ref.key))
+            elif problem or not ref.optional:
+                missing.append(f"{ref.key}: {problem}" if problem else ref.key)
         self.keep_only(key, wanted)
-        return Survey(tuple(revisions), missing[0] if missing else "")
+        return Survey(tuple(revisions), Redactor(()).head(missing[0], ERROR_LENGTH) if missing else "")
 
-    async def read(self, composition: Composition, target: Synthesizer) -> list[tuple[str, Obj]]:
+    async def read(self, composition: Composition, refs: Iterable[Ref]) -> list[tuple[str, Obj]]:
         """The inputs that exist, by key, as they are now."""
         found = []
-        for ref in target.spec.refs:
+        for ref in refs:
             try:
                 located = await self._locate(ref, composition)
                 if located and (obj := await located[0].read(located[1])):
                     found.append((ref.key, obj))
             except UNREADABLE as error:
-                if not (ref.optional and await self._kind_is_absent(ref, error)):
+                if not await self._may_go_without(ref, error):
                     raise
         return found
 
-    async def secrets(self, composition: Composition, target: Synthesizer) -> list[Obj]:
-        refs = tuple(ref for ref in target.spec.refs if ref.resource.kind == SECRET.kind)
-        return [
-            obj
-            for _, obj in await self.read(composition, replace(target, spec=replace(target.spec, refs=refs)))
-        ]
+    async def secrets(self, composition: Composition, target: Synthesizer | None) -> list[Obj]:
+        """The Secrets that the current synthesis read. Raises NotAllowed if they cannot be had any more."""
+        current, refs = composition.status.current_synthesis, target.spec.refs if target else ()
+        seen = {r.key: r.resource_version for r in current.input_revisions} if current else {}
+        harmless = {ref.key for ref in refs if ref.resource.kind != SECRET.kind}
+        wanted = {key: version for key, version in seen.items() if key not in harmless}
+        found = await self.read(composition, [ref for ref in refs if ref.key in wanted])
+        if {key: obj["metadata"]["resourceVersion"] for key, obj in found} != wanted:
+            raise NotAllowed("an input Secret has changed since the synthesis")
+        return [obj for _, obj in found]
 
     def keep_only(self, key: Key, wanted: set[tuple[InputWatch, Name]]) -> None:
         for watch, name in self._bound.pop(key, set()) - wanted:
             watch.unbind(name, key)
         if wanted:
             self._bound[key] = wanted
+
+    async def _look_at(
+        self, key: Key, ref: Ref, composition: Composition, wanted: set[tuple[InputWatch, Name]]
+    ) -> tuple[InputRevision | None, str]:
+        """The input's revision, or else what is wrong beyond plain absence."""
+        if (unserved := self._unserved.get(ref)) and (left := unserved.until - monotonic()) > 0:
+            self._engine.workers.wake_after(key, left)
+            return None, unserved.problem
+        self._unserved.pop(ref, None)
+        try:
+            return await self._follow(key, ref, composition, wanted), ""
+        except NotAllowed as error:
+            return None, str(error)
+        except UNREADABLE as error:
+            problem = "" if await self._may_go_without(ref, error) else str(error)
+            if isinstance(error, UnknownKind):
+                self._unserved[ref] = _Unserved(monotonic() + POLL_SECONDS, problem)
+            self._engine.workers.wake_after(key, POLL_SECONDS)
+            return None, problem
 
     async def _follow(
         self, key: Key, ref: Ref, composition: Composition, wanted: set[tuple[InputWatch, Name]]
@@ -119,7 +149,11 @@ class Inputs:
         watch.bind(name, key)
         self._bound.setdefault(key, set()).add(located)
         wanted.add(located)
-        revision = await watch.revision(name)
+        try:
+            revision = await watch.revision(name)
+        except NotFound:
+            self._engine.discovery.forget(watch.kind)  # Its CRD is gone, or serves another version now.
+            raise
         if not watch.working:
             self._engine.workers.wake_after(key, POLL_SECONDS)
         return revision
@@ -133,11 +167,14 @@ class Inputs:
             self._tasks.append(asyncio.create_task(self._watches[kind].run()))
         return self._watches[kind], name
 
-    async def _kind_is_absent(self, ref: Ref, error: Exception) -> bool:
+    async def _may_go_without(self, ref: Ref, error: Exception) -> bool:
         """To take an optional input for absent can delete resources, so it takes proof."""
-        if not isinstance(error, NotFound | UnknownKind):
+        if not (ref.optional and isinstance(error, NotFound | UnknownKind)):
             return False
-        return await self._engine.discovery.locate(ref.resource.group, ref.resource.kind) is None
+        try:
+            return await self._engine.discovery.locate(ref.resource.group, ref.resource.kind) is None
+        except UnknownKind:
+            return False
 
     async def _run(self) -> None:
         try:

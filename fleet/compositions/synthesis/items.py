@@ -21,6 +21,8 @@ _ESCAPED_BY_GO = "<>&\u2028\u2029"
 
 
 class Item(NamedTuple):
+    """For a Patch, the names are its target's."""
+
     api_version: str
     kind: str
     namespace: str
@@ -48,6 +50,7 @@ def read_item(obj: Any) -> Item:
         raise ValueError("metadata.labels must be a map")
     if is_patch(obj):
         _check_patch(obj.get("patch"))
+        api_version, kind = _type_of(obj["patch"], "patch.")
     manifest = orjson.dumps(obj).decode()
     if (size := stored_size(manifest)) > MAX_MANIFEST_BYTES:
         raise ValueError(
@@ -60,12 +63,10 @@ def read_item(obj: Any) -> Item:
 
 def identity(obj: Obj, item: Item, default_namespace: str) -> tuple[bool, str, str, str, str]:
     """A Patch differs from its target, and from a Patch of another kind's object of the same name."""
-    patch = is_patch(obj)
-    subject = obj["patch"] if patch else obj
     return (
-        patch,
-        group_of(subject["apiVersion"]),
-        subject["kind"],
+        is_patch(obj),
+        group_of(item.api_version),
+        item.kind,
         item.namespace or default_namespace,
         item.name,
     )
@@ -112,7 +113,6 @@ def _segment(text: str, field: str) -> str:
 def _check_patch(patch: Any) -> None:
     if not isinstance(patch, dict):
         raise ValueError("a Patch needs `patch`, with its target's apiVersion and kind, and ops")
-    _type_of(patch, "patch.")
     operations = patch.get("ops") or []
     if not isinstance(operations, list):
         raise ValueError("patch.ops must be a list")

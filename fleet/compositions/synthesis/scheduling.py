@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from enum import IntEnum
 from hashlib import blake2b
 
-from fleet.compositions.api import ENO, Composition, InputRevision, Result, Synthesis, Synthesizer
+from fleet.compositions.api import ENO, Composition, InputRevision, Ref, Result, Synthesis, Synthesizer
 from fleet.compositions.synthesis.revisions import IGNORE_SIDE_EFFECTS, is_change
 from fleet.engine.backoff import Backoff
 
@@ -84,14 +84,16 @@ def _input_changes(
     present = {revision.key: revision for revision in inputs}
     bound = {binding.key for binding in composition.spec.bindings}
     ignoring = ignores_side_effects(composition)
-    # A new version of the synthesizer may add a ref, or point one at another object. That is part of its
-    # rollout, and must not reach every composition at once as if an input had changed.
-    return [
-        Reason.DEFERRED_INPUT_MODIFIED if ref.defer else Reason.INPUT_MODIFIED
-        for ref in target.spec.refs
-        if not (outdated and (ref.key not in seen or ref.key not in bound))
-        and is_change(seen.get(ref.key), present.get(ref.key), ignoring=ignoring)
-    ]
+
+    def reason(ref: Ref) -> Reason:
+        # A new version of the synthesizer may add a ref, or point one at another object. That is part of its
+        # rollout, and must not reach every composition at once as if an input had changed.
+        if outdated and (ref.key not in seen or ref.key not in bound):
+            return Reason.SYNTHESIZER_MODIFIED
+        return Reason.DEFERRED_INPUT_MODIFIED if ref.defer else Reason.INPUT_MODIFIED
+
+    refs = target.spec.refs
+    return [reason(r) for r in refs if is_change(seen.get(r.key), present.get(r.key), ignoring=ignoring)]
 
 
 def retry_at(composition: Composition) -> datetime | None:

@@ -1,0 +1,121 @@
+"""What the status says, over the whole state space, against the table in docs/compositions.md."""
+
+from datetime import UTC, datetime, timedelta
+from itertools import product
+
+from fleet.compositions.api import (
+    CompositionStatus,
+    Condition,
+    DependencyStatus,
+    ResourceState,
+    Result,
+    Simplified,
+    Synthesis,
+)
+from fleet.compositions.status import TIMED_OUT, Phase, Situation, describe, progressed
+from fleet.compositions.synthesis.scheduling import INTERRUPTED
+from fleet.kube.meta import Meta
+
+NOW = datetime(2030, 1, 1, tzinfo=UTC)
+LATER = NOW + timedelta(hours=1)
+ERRORS = tuple(
+    Result(message=m, severity=s) for m, s in [("w", "warning"), ("1st", "error"), ("2nd", "error")]
+)
+FLIGHTS = {
+    "none": None,
+    "flying": Synthesis(attempts=1),
+    "interrupted": Synthesis(canceled=NOW, results=(INTERRUPTED,)),
+    "failed": Synthesis(canceled=NOW, results=ERRORS),
+    "timed out": Synthesis(canceled=NOW, results=(Result(message="slow", severity="error", tags=TIMED_OUT),)),
+    "cancelled by Eno": Synthesis(canceled=NOW),
+}
+STEPS = ["synthesized", "reconciled", "ready"]
+
+
+def test_the_first_status_that_holds_applies_in_every_state():
+    reached = set()
+    for (
+        flight,
+        steps,
+        generation,
+        deleting,
+        no_synthesizer,
+        no_input,
+        mismatched,
+        blocked,
+        refused,
+    ) in product(FLIGHTS, [None, 0, 1, 2, 3], [1, 2], *[[False, True]] * 6):
+        times = dict.fromkeys(STEPS[: steps or 0], NOW)
+        current = None if steps is None else Synthesis(observed_composition_generation=generation, **times)
+        meta = Meta(generation=2, deletion_timestamp=NOW if deleting else None)
+        situation = Situation(
+            missing_synthesizer="no synthesizer" * no_synthesizer,
+            missing_input="key" * no_input,
+            mismatched=mismatched,
+            dependencies=DependencyStatus(blocked=True) if blocked else None,
+            apply_error="refused" * refused,
+        )
+        apply_error = situation.apply_error
+        table = [
+            (deleting and blocked, "WaitingOnDependents", apply_error),
+            (deleting, "Deleting", apply_error),
+            (no_synthesizer, "MissingSynthesizer", "no synthesizer"),
+            (flight == "failed", "SynthesisBackoff", "1st"),
+            (flight in ("timed out", "cancelled by Eno"), "SynthesisBackoff", "Timeout"),
+            (flight == "flying", "Synthesizing", apply_error),
+            (no_input, "MissingInputs", "key"),
+            (mismatched, "MismatchedInputs", apply_error),
+            (blocked, "WaitingOnDependencies", apply_error),
+            (not steps, "PendingSynthesis", apply_error),
+            (steps == 3, "Ready", apply_error),
+            (steps == 2, "NotReady", apply_error),
+            (True, "Reconciling", apply_error),
+        ]
+        word, error = next(row[1:] for row in table if row[0])
+        stored = CompositionStatus(in_flight_synthesis=FLIGHTS[flight], current_synthesis=current)
+
+        status = describe(meta, stored, situation, NOW)
+
+        assert status.simplified == Simplified(status=word, error=error), (meta, stored, situation)
+        (ready,) = status.conditions
+        assert (ready.status, ready.observed_generation) == (str(word == "Ready" and generation == 2), 2)
+        assert describe(meta, status, situation, LATER) == status, "or the status is written for ever"
+        assert situation.allows_synthesis != (no_synthesizer or no_input or mismatched or blocked)
+        reached.add(word)
+    assert reached == set(Phase)
+
+
+def test_a_retry_keeps_showing_the_last_failure_but_no_other_error():
+    def shown(before):
+        retry = CompositionStatus(simplified=before, in_flight_synthesis=Synthesis(attempts=2))
+        return describe(Meta(), retry, Situation(), NOW).simplified.error
+
+    assert shown(Simplified(status="SynthesisBackoff", error="Timeout")) == "Timeout"
+    assert shown(Simplified(status="Synthesizing", error="Timeout")) == "Timeout"
+    assert shown(Simplified(status="MissingInputs", error="key")) == ""
+
+
+def test_the_ready_condition_has_the_time_of_its_last_turn_and_leaves_others_alone():
+    theirs = Condition(type="Audited", status="True")
+    before = (theirs, Condition(type="Ready", status="False", last_transition_time=NOW))
+
+    def after(current):
+        status = CompositionStatus(conditions=before, current_synthesis=current)
+        ready, other = describe(Meta(), status, Situation(), LATER).conditions
+        assert other == theirs
+        return ready.last_transition_time
+
+    assert after(Synthesis(synthesized=NOW)) == NOW
+    assert after(Synthesis(synthesized=NOW, reconciled=NOW, ready=NOW)) == LATER
+
+
+def test_a_synthesis_is_as_far_as_the_last_of_its_resources():
+    first, second = NOW - timedelta(seconds=2), NOW - timedelta(seconds=1)
+    choices = [ResourceState(), *(ResourceState(reconciled=True, ready=t) for t in (None, first, second))]
+    for states in (states for count in range(4) for states in product(choices, repeat=count)):
+        done = progressed(Synthesis(), states, NOW)
+
+        times = {state.ready for state in states}
+        assert done.reconciled == (None if choices[0] in states else NOW)
+        assert done.ready == (None if None in times else max(times, default=NOW))
+        assert progressed(done, [ResourceState()], LATER) == done
