@@ -56,8 +56,8 @@ class Dependencies:
         before, after = entries_of(old), entries_of(new)
         if before != after:
             self._local.move(key, before, after)
-            self._wake((*before, *after))
-        if (old is None, is_ready(old), before) != (new is None, is_ready(new), after):
+            self._wake((*before, *after, *self._downstream(key)))
+        if (old is None, is_ready(old)) != (new is None, is_ready(new)):
             self._wake(self._local[key])
 
     async def advertise(self, composition: Composition) -> Composition:
@@ -113,6 +113,17 @@ class Dependencies:
                         pending.append(found)
         return reached
 
+    def _downstream(self, key: Key) -> set[Key]:
+        """All that are known to depend on a composition. An edit of its entries may close their cycle."""
+        reached: set[Key] = set()
+        pending = [key]
+        while pending and len(reached) < SEARCH_LIMIT:
+            entry = pending.pop()
+            dependents = {*self._local[entry], *self._remote[entry]} - reached
+            reached |= dependents
+            pending += dependents
+        return reached
+
     async def _look_up(self, asker: Key, entry: Key) -> Composition | None:
         cached = self._context.compositions.cache.get(entry.namespace, entry.name)
         if cached or not self._may_be_remote(asker.namespace, entry):
@@ -120,10 +131,12 @@ class Dependencies:
         return await self._read(asker, entry, poll_if_ready=False)
 
     async def _read(self, asker: Key, other: Key, *, poll_if_ready: bool = True) -> Composition | None:
+        """Past the cache, which must not take in a composition that is outside this Fleet's scope."""
         try:
-            found = await self._context.compositions.read(other.namespace, other.name)
+            obj = await self._engine.client.find(COMPOSITION, other.namespace, other.name)
         except Invalid:
             return None  # No object can have that name.
+        found = parse(obj, Composition) if obj else None
         if poll_if_ready or not is_ready(found):
             self._engine.workers.wake_after(asker, POLL_SECONDS)
         return found
@@ -140,7 +153,7 @@ class Dependencies:
         if either and old != new:
             before, after = old[1] if old else (), new[1] if new else ()
             self._remote.move(either[0], before, after)
-            self._wake((*before, *after))
+            self._wake((*before, *after, *self._downstream(either[0])))
 
     def _wake(self, keys: Iterable[Key]) -> None:
         for key in keys:

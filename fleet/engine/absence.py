@@ -8,15 +8,18 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from datetime import UTC, datetime, timedelta
 
 from fleet.engine.partitions import Key
 from fleet.kube.client import Client
 from fleet.kube.errors import Conflict, KubeError, NotFound
-from fleet.kube.kinds import NAMESPACE
+from fleet.kube.kinds import NAMESPACE, Obj
 
 log = logging.getLogger(__name__)
 
 REVIVED = "fleet.reconciler/revived"
+"""When Fleet created the namespace. On one that was created at another time it is a copy, and void."""
+CLOCK_SKEW = timedelta(minutes=1)
 FIRST_SWEEP_SECONDS = 30
 SWEEP_SECONDS = 600
 
@@ -34,13 +37,27 @@ async def tolerating_absence(client: Client, key: Key) -> AsyncIterator[None]:
 
 
 async def delete_again(client: Client, namespace: str) -> None:
-    marked = {"name": namespace, "annotations": {REVIVED: "true"}}
-    with suppress(Conflict):
-        await client.create(NAMESPACE, {"apiVersion": "v1", "kind": "Namespace", "metadata": marked})
+    marked = {"name": namespace, "annotations": {REVIVED: datetime.now(UTC).isoformat(timespec="seconds")}}
+    try:
+        found = await client.create(NAMESPACE, {"apiVersion": "v1", "kind": "Namespace", "metadata": marked})
         log.warning("Namespace %s was removed with objects left in it, so it is deleted once more", namespace)
-    found = await client.find(NAMESPACE, "", namespace, metadata_only=True)
-    if found and REVIVED in found["metadata"].get("annotations", ()):
+    except Conflict:
+        found = await client.find(NAMESPACE, "", namespace, metadata_only=True) or {}
+        if not (found and awaits_deletion(found)):
+            return
+    with suppress(Conflict, NotFound):
         await client.delete(NAMESPACE, "", namespace, uid=found["metadata"]["uid"])
+
+
+def awaits_deletion(namespace: Obj) -> bool:
+    """Whether a shard revived it, and was stopped before it could delete it."""
+    meta = namespace["metadata"]
+    try:
+        revived = datetime.fromisoformat(meta["annotations"][REVIVED])
+        is_original = abs(revived - datetime.fromisoformat(meta["creationTimestamp"])) < CLOCK_SKEW
+    except (KeyError, TypeError, ValueError):
+        return False
+    return is_original and "deletionTimestamp" not in meta
 
 
 async def sweep_namespaces(client: Client, in_use: Callable[[], set[str]]) -> None:
@@ -59,7 +76,7 @@ async def clear_lost_namespaces(client: Client, in_use: Callable[[], set[str]]) 
     if not suspects:
         return
     for namespace in await client.items(NAMESPACE, metadata_only=True):
-        if REVIVED not in namespace["metadata"].get("annotations", ()):
+        if not awaits_deletion(namespace):
             suspects.discard(namespace["metadata"]["name"])
     for name in suspects & in_use():
         await delete_again(client, name)

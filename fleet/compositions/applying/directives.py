@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from types import MappingProxyType
@@ -15,7 +16,16 @@ from fleet.compositions.failure import DirectiveError
 from fleet.kube.duration import parse_duration
 from fleet.kube.kinds import Obj
 
-__all__ = ["DirectiveError", "Directives", "Handling", "is_patch", "parse_directives", "resolve", "strip"]
+__all__ = [
+    "DirectiveError",
+    "Directives",
+    "Handling",
+    "is_patch",
+    "parse_directives",
+    "resolve",
+    "strip",
+    "valid_settings",
+]
 
 MAX_CHECKS = 100
 MIN_INTERVAL = 1.0
@@ -141,6 +151,16 @@ def resolve(resource_annotations: Mapping[str, Any], composition_annotations: Ma
         interval=_interval(settings.get(_INTERVAL, "")),
         default_interval=bool(_boolean(settings, _DEFAULT_INTERVAL)),
     )
+
+
+def valid_settings(annotations: Mapping[str, Any]) -> dict[str, str]:
+    """Those that `resolve` reads and accepts."""
+    valid = {}
+    for key in annotations.keys() & _SETTINGS:
+        with suppress(DirectiveError):
+            resolve({key: annotations[key]}, {})
+            valid[key] = annotations[key]
+    return valid
 
 
 def strip(obj: Obj) -> Obj:

@@ -1,12 +1,13 @@
 """The order in which the resources of a synthesis are applied, and the order in which they are deleted."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from fleet.compositions.api import ResourceState
 from fleet.compositions.slices import Identify, Identity, Resource, Slice
 from fleet.engine.owned.claims import Standing
+from fleet.engine.partitions import Key
 
 
 @dataclass(slots=True, eq=False)
@@ -18,10 +19,21 @@ class Entry:
     resource: Resource
     target: Identity
     state: ResourceState
+    recorded: ResourceState
+    """What the slice says, where `state` may be ahead of it."""
     after: list["Entry"] = field(default_factory=list)
     """What must be ready first: the CRD of its kind, and an earlier item with the same target."""
     successor: "Entry | None" = None
     """The next item with the same target, which takes over from this one."""
+    namesakes: Collection[str] = ()
+    """For a tombstone, the namespaces in which the output has its kind and name."""
+
+    def __str__(self) -> str:
+        return str(Key(*self.target[1:]))
+
+    @property
+    def is_unblocked(self) -> bool:
+        return all(earlier.state.ready for earlier in self.after)
 
     @property
     def group(self) -> int:
@@ -37,14 +49,14 @@ class Stage:
 
 def entries_of(slices: Sequence[Slice], identify: Identify) -> list[Entry]:
     return [
-        Entry((number, index), resource, identify(resource), state)
+        Entry((number, index), resource, identify(resource), state, state)
         for number, slice_ in enumerate(slices)
         for index, (resource, state) in enumerate(zip(slice_.resources, slice_.states, strict=True))
     ]
 
 
 def link(entries: Sequence[Entry]) -> None:
-    """Fill in `after` and `successor`. No link points to a later group, so none can deadlock."""
+    """Fill in `after`, `successor` and `namesakes`. No link points to a later group, so none can deadlock."""
     latest: dict[Identity, Entry] = {}
     crds = {e.resource.defines: e for e in entries if e.resource.defines and not e.resource.deleted}
     for entry in sorted(entries, key=lambda e: (e.group, e.resource.patch, e.slot)):
@@ -57,9 +69,27 @@ def link(entries: Sequence[Entry]) -> None:
         crd = crds.get((entry.target.group, entry.target.kind))
         if crd and crd is not entry and crd.group <= entry.group:
             entry.after.append(crd)
-    for entry in entries:
-        if entry.resource.deleted:
-            entry.successor = latest.get(entry.target)  # It only looked removed while its scope was unknown.
+    if tombstones := [entry for entry in entries if entry.resource.deleted]:
+        namespaces: defaultdict[Identity, set[str]] = defaultdict(set)
+        for target in latest:
+            namespaces[target._replace(namespace="")].add(target.namespace)
+        for entry in tombstones:
+            entry.namesakes = namespaces[entry.target._replace(namespace="")]
+
+
+def is_still_wanted(tombstone: Entry, *, namespaced: bool) -> bool:
+    """An item can look removed when it is not: its identity is made before its kind's scope is known."""
+    return tombstone.target.namespace in tombstone.namesakes if namespaced else bool(tombstone.namesakes)
+
+
+def is_owned(patch: Entry) -> bool:
+    """Whether the output also has the target of a Patch as a resource."""
+    entry: Entry | None = patch
+    while entry and (earlier := next((e for e in entry.after if e.successor is entry), None)):
+        entry = earlier
+    while entry and entry.resource.patch:
+        entry = entry.successor
+    return entry is not None
 
 
 def applying(entries: Iterable[Entry]) -> list[Stage]:
@@ -87,6 +117,11 @@ def is_superseded(entry: Entry, open_group: int | None) -> bool:
 def open_group(stages: Sequence[Stage]) -> int | None:
     blocked = (stage for stage in stages if not all(entry.state.ready for entry in stage.gates))
     return next((stage.entries[0].group for stage in blocked), None)
+
+
+def was_written(entry: Entry, earlier: Entry | None) -> bool:
+    """Whether the slices show that this composition has had the resource, and not only meant to."""
+    return entry.recorded.reconciled or (earlier.state.reconciled if earlier else entry.resource.deleted)
 
 
 def standing_of(entry: Entry, earlier: Entry | None) -> Standing:

@@ -1,36 +1,28 @@
 """One pass over a composition's resources: visits those that need it, stage by stage."""
 
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from datetime import UTC, datetime
 from math import inf
 from time import monotonic
 
 from msgspec.structs import replace
 
 from fleet.compositions import metrics
-from fleet.compositions.api import COMPOSITION, Composition, ResourceState
+from fleet.compositions.api import Composition
 from fleet.compositions.applying import plan
 from fleet.compositions.applying.agenda import Agenda, after_failure, after_success
 from fleet.compositions.applying.directives import Handling, resolve
+from fleet.compositions.applying.faults import Faults, is_quiet, is_unserved
 from fleet.compositions.applying.plan import Entry, Stage
 from fleet.compositions.applying.visits import Outcome, Visitor
 from fleet.compositions.failure import DirectiveError
-from fleet.compositions.redaction import Redactor, secret_values
 from fleet.compositions.slices import Slice
-from fleet.compositions.synthesis.inputs import NotAllowed
 from fleet.engine.meter import fan_out
-from fleet.engine.owned.inventory import Syncing
 from fleet.engine.owned.writing import Refused
-from fleet.engine.partitions import Key
-from fleet.kube.errors import Conflict, KubeError, NotFound, Throttled, UnknownKind, Unreachable
+from fleet.kube.errors import KubeError
 
 PASS_SECONDS = 1
 """Then the composition goes back into the queue, so that its other concerns and other tenants get a turn."""
 WIDTH = 6
-ERROR_LENGTH = 500
-PASSING = (Conflict, Syncing, Throttled, UnknownKind, Unreachable)
-QUIET_FAILURES = 3
-"""So often a passing failure is retried before the status tells of it."""
 
 
 class Sweep:
@@ -45,19 +37,22 @@ class Sweep:
         self._key = visitor.owner.claimant.key
         self._deadline = monotonic() + PASS_SECONDS
         self._next = inf
-        self._redactor: Redactor | None = None
         self.entries = plan.entries_of(
             slices, lambda item: self._context.identify(composition.metadata, item)
         )
         plan.link(self.entries)
+        self._faults = Faults(self._context, composition, self.entries)
         for entry in self.entries:
             if note := self._notes.get(entry.slot):
                 entry.state = note.state
+            elif composition.metadata.deleting:
+                deleted = entry.resource.deleted and entry.state.deleted
+                entry.state = replace(entry.state, deleted=deleted, reconciliation_error="")
 
     @property
     def error(self) -> str:
         failed = next((entry for entry in self.entries if entry.state.reconciliation_error), None)
-        return f"{Key(*failed.target[1:])}: {failed.state.reconciliation_error}" if failed else ""
+        return f"{failed}: {failed.state.reconciliation_error}" if failed else ""
 
     async def apply(self) -> None:
         stages = plan.applying(self.entries)
@@ -69,10 +64,8 @@ class Sweep:
 
         for stage in stages:
             waiting = [e for e in stage.entries if not plan.is_superseded(e, open_group) and self._is_due(e)]
-            while (
-                now := [e for e in waiting if all(x.state.ready for x in e.after)]
-            ) and not self._is_spent():
-                if any(x.successor is e for e in now for x in e.after):
+            while (now := [e for e in waiting if e.is_unblocked]) and not self._is_spent():
+                if any(earlier.successor is entry for entry in now for earlier in entry.after):
                     await self._save()  # Or a restart would run the earlier item again, after the later one.
                 await self._fan_out(visit, now)
                 done = set(now)
@@ -80,7 +73,7 @@ class Sweep:
             if not all(entry.state.ready for entry in stage.gates):
                 break
         await self._save()
-        self._prune()
+        self._prune(plan.open_group(stages))
         self._come_again()
 
     async def delete(self, *, leave: bool) -> bool:
@@ -144,58 +137,15 @@ class Sweep:
         try:
             note = after_success(last, await visit, monotonic())
         except (KubeError, Refused, DirectiveError) as error:
-            unserved = isinstance(error, NotFound) and not error.details.get("name")
-            if unserved and (address := self._visitor.address(entry)):
+            if is_unserved(error) and (address := self._visitor.address(entry)):
                 self._context.site.discovery.forget(address.kind)
             hold = error.retry_after if isinstance(error, Refused) else 0
-            quiet = (unserved or isinstance(error, PASSING)) and (
-                last.failures if last else 0
-            ) < QUIET_FAILURES
-            state = entry.state if quiet else await self._failed(entry, error)
+            quiet = is_quiet(error, entry.state, last.failures if last else 0)
+            state = entry.state if quiet else await self._faults.record(entry, error)
             note = after_failure(last, state, self._visitor.sighted(entry), hold, monotonic())
         self._notes[entry.slot], entry.state = note, note.state
         self._next = min(self._next, note.next_visit(self._visitor.sighted(entry)))
         metrics.RECONCILIATION_SECONDS.observe(monotonic() - start)
-
-    async def _failed(self, entry: Entry, error: Exception) -> ResourceState:
-        message = await self._blank(error)
-        reason = "Contested" if isinstance(error, Refused) and error.retry_after else "ApplyFailed"
-        if message != entry.state.reconciliation_error:
-            what = f"{Key(*entry.target[1:])}: {message}"
-            self._context.engine.events.emit(COMPOSITION, self._composition.metadata, reason, what)
-        state = replace(entry.state, reconciliation_error=message)
-        if not self._fails_open(entry):
-            return state
-        unchecked = entry.resource.deleted or not entry.resource.directives.checks
-        return replace(
-            state, reconciled=True, ready=state.ready or (datetime.now(UTC) if unchecked else None)
-        )
-
-    def _fails_open(self, entry: Entry) -> bool:
-        directives = entry.resource.directives
-        if not (self._context.options.fail_open if directives.fail_open is None else directives.fail_open):
-            return False
-        try:
-            handling = resolve(directives.settings, self._composition.metadata.annotations)
-        except DirectiveError:
-            return False
-        return not (entry.resource.deleted and handling.foreground)
-
-    async def _blank(self, error: Exception) -> str:
-        """The server quotes the values that it rejects, and a manifest may hold those of any Secret."""
-        if isinstance(error, Refused | DirectiveError | Syncing | UnknownKind | Unreachable):
-            return Redactor(()).head(str(error), ERROR_LENGTH)
-        if self._redactor is None:
-            secrets = [
-                e.resource.obj() for e in self.entries if e.resource.kind == "Secret" and not e.resource.fault
-            ]
-            if target := self._context.synthesizers.get("", self._composition.spec.synthesizer.name):
-                try:
-                    secrets += await self._context.inputs.secrets(self._composition, target)
-                except (KubeError, NotAllowed):
-                    return "the request failed; its message is withheld, since it may quote an input Secret"
-            self._redactor = Redactor(secret_values(secrets))
-        return self._redactor.head(str(error), ERROR_LENGTH)
 
     async def _save(self) -> None:
         start = 0
@@ -205,11 +155,15 @@ class Sweep:
             if states != slice_.states:
                 self._slices[number] = await self._context.slices.write_states(slice_, states)
 
-    def _prune(self) -> None:
+    def _prune(self, open_group: int | None) -> None:
+        """Forget the notes that the cache can stand in for, and the bodies that no visit will look at."""
         for entry in self.entries:
             note = self._notes.get(entry.slot)
             if note and note.due == inf and (entry.state.deleted or self._is_settled(entry)):
                 del self._notes[entry.slot]
+            ignores_events = plan.is_superseded(entry, open_group) or (note and note.version is None)
+            if ignores_events and not entry.resource.patch and (seen := self._visitor.seen(entry)):
+                seen.body = None
 
     def _come_again(self) -> None:
         if self._next < inf:

@@ -6,21 +6,23 @@ from datetime import UTC, datetime
 
 from fleet.compositions import metrics
 from fleet.compositions.api import COMPOSITION, ResourceState
-from fleet.compositions.applying import patches
-from fleet.compositions.applying.directives import Handling, resolve
+from fleet.compositions.applying import patches, plan
+from fleet.compositions.applying.directives import Handling, resolve, valid_settings
 from fleet.compositions.applying.overrides import apply_overrides
-from fleet.compositions.applying.plan import Entry, standing_of
+from fleet.compositions.applying.plan import Entry
 from fleet.compositions.applying.readiness import ready_since
 from fleet.compositions.context import Context
 from fleet.compositions.slices import Identity, Resource, sendable
 from fleet.engine.owned import removal
 from fleet.engine.owned.claims import Address, Owner
+from fleet.engine.owned.reading import look
 from fleet.engine.owned.removal import Removal
+from fleet.engine.owned.sighting import Sighting
 from fleet.engine.owned.site import until_uncontested
 from fleet.engine.owned.writing import Action, Policy, Refused, Writer, Written
 from fleet.kube.discovery import kinds_of
 from fleet.kube.errors import UnknownKind
-from fleet.kube.kinds import Obj
+from fleet.kube.kinds import Kind, Obj
 
 OVERRIDE_ROUNDS = 4
 RESTLESS_SECONDS = 30
@@ -43,6 +45,7 @@ class Visitor:
     owner: Owner
     previous: Mapping[Identity, Entry] = field(default_factory=dict)
     """The resources of the previous synthesis, while the current one is not reconciled."""
+    _located: dict[tuple[str, str], Kind | None] = field(default_factory=dict)
 
     async def apply(self, entry: Entry, *, fresh: bool) -> Outcome:
         """`fresh` asks for a look at the server, whatever the cache says."""
@@ -53,10 +56,11 @@ class Visitor:
             return await self.remove(entry)
         if not resource.directives.overrides and self._handling(resource.directives.settings).disabled:
             return await self._give_up(entry)
-        kind = await self.context.site.discovery.kind(resource.api_version, resource.kind)
-        address = Address.of(kind, entry.target.namespace, entry.target.name)
         if resource.patch:
-            return await self._patch(entry, address, fresh)
+            if await self._locate(entry) is None:
+                return Outcome(_reconciled(entry, None))
+            return await self._patch(entry, await self._served(entry), fresh)
+        address = await self._served(entry)
         if resource.directives.overrides:
             return await until_uncontested(lambda _: self._write_overridden(entry, address))
         handling = self._handling(resource.directives.settings)
@@ -68,17 +72,21 @@ class Visitor:
         """For a tombstone, and for each resource of a deleted composition. `leave` deletes nothing."""
         gone = Outcome(ResourceState(reconciled=True, ready=entry.state.ready or _now(), deleted=True))
         resource = entry.resource
-        if not resource.name or (entry.successor and (resource.deleted or resource.patch)):
+        if not resource.name or (entry.successor and resource.patch):
             return gone
         address = await self._locate(entry)
-        done = address is None or await self._remove(entry, address, leave)
+        if address is None or plan.is_still_wanted(entry, namespaced=address.kind.namespaced):
+            return gone
+        done = await self._remove(entry, address, leave)
         return gone if done else Outcome(ResourceState(), poll=True, version=self.sighted(entry))
+
+    def seen(self, entry: Entry) -> Sighting | None:
+        address = self.address(entry)
+        return self.context.site.inventory.get(address) if address else None
 
     def sighted(self, entry: Entry) -> int:
         """The version of the resource in the cache, or zero."""
-        address = self.address(entry)
-        seen = address and self.context.site.inventory.get(address)
-        return seen.version if seen else 0
+        return seen.version if (seen := self.seen(entry)) else 0
 
     def address(self, entry: Entry) -> Address | None:
         kind = self.context.site.discovery.cached(entry.resource.api_version, entry.resource.kind)
@@ -90,7 +98,9 @@ class Visitor:
     def _overridden(self, resource: Resource, live: Obj | None) -> tuple[Obj, Handling]:
         obj = apply_overrides(resource.directives.overrides, resource.obj(), live, self.owner.meta)
         annotations = obj.get("metadata", {}).get("annotations")
-        return obj, self._handling(annotations if isinstance(annotations, dict) else {})
+        settings = annotations if isinstance(annotations, dict) else {}
+        # A stored manifest cannot be mended, so what Eno passed over must not block its removal.
+        return obj, self._handling(valid_settings(settings) if resource.fault else settings)
 
     def _policy(self, entry: Entry, handling: Handling, live: Obj | None, *, fresh: bool = False) -> Policy:
         earlier, resource, previous = self.previous.get(entry.target), entry.resource, None
@@ -99,7 +109,7 @@ class Visitor:
             overrides = resource.directives.overrides
             previous = sendable(apply_overrides(overrides, earlier.resource.obj(), live, self.owner.meta))
         return Policy(
-            standing=standing_of(entry, earlier),
+            standing=plan.standing_of(entry, earlier),
             create_only=handling.create_only,
             replace=handling.replace,
             fresh=fresh,
@@ -155,28 +165,35 @@ class Visitor:
         state = ResourceState(reconciled=True, ready=entry.state.ready or _now())
         return Outcome(state, poll=bool(entry.resource.directives.overrides))
 
-    async def _locate(self, entry: Entry) -> Address | None:
-        """Under any version that is served, if the manifest's is not. None proves that the kind is gone."""
-        discovery = self.context.site.discovery
-        try:
-            kind = await discovery.kind(entry.resource.api_version, entry.resource.kind)
-        except UnknownKind:
-            if (served := await discovery.locate(entry.target.group, entry.target.kind)) is None:
-                return None
-            kind = served
+    async def _served(self, entry: Entry) -> Address:
+        kind = await self.context.site.discovery.kind(entry.resource.api_version, entry.resource.kind)
         return Address.of(kind, entry.target.namespace, entry.target.name)
 
+    async def _locate(self, entry: Entry) -> Address | None:
+        """Under any version that is served, if the manifest's is not. None proves that the kind is gone."""
+        try:
+            return await self._served(entry)
+        except UnknownKind:
+            group_kind = entry.target.group, entry.target.kind
+            if group_kind not in self._located:
+                self._located[group_kind] = await self.context.site.discovery.locate(*group_kind)
+            kind = self._located[group_kind]
+            return Address.of(kind, entry.target.namespace, entry.target.name) if kind else None
+
     async def _patch(self, entry: Entry, address: Address, fresh: bool) -> Outcome:
-        site = self.context.site
+        site, state = self.context.site, entry.state
         live = await site.client.find(*address)
+        if live and Sighting.of(address, live).claimant == self.owner.claimant and not plan.is_owned(entry):
+            await removal.release(site, self.owner, address)  # The Patch has replaced it in the output.
         obj, handling = self._overridden(entry.resource, live)
         if handling.disabled:
             return await self._give_up(entry)
         interval = self._interval(handling)
-        if live and (not entry.state.reconciled or (fresh and interval and entry.state.ready)):
+        unsent = not state.reconciled or state.reconciliation_error
+        if live and (unsent or (fresh and interval and state.ready)):
             live = await patches.carry_out(site, address, live, obj, foreground=handling.foreground)
-        if live and handling.foreground and patches.deletes(obj):
-            return Outcome(ResourceState(), poll=True)
+            if live and handling.foreground and patches.deletes(obj):
+                return Outcome(ResourceState(), poll=True)
         skipped = live is None or patches.deletes(obj)
         state = _reconciled(entry, None if skipped else live)
         return Outcome(state, poll=state.ready is None, interval=interval)
@@ -184,7 +201,10 @@ class Visitor:
     async def _remove(self, entry: Entry, address: Address, leave: bool) -> bool:
         """Whether nothing is left to wait for."""
         site, resource = self.context.site, entry.resource
-        live = await site.client.find(*address) if resource.directives.overrides or resource.patch else None
+        found = (
+            await look(site, self.owner, address) if resource.directives.overrides or resource.patch else None
+        )
+        live = found[1] if found else None
         obj, handling = self._overridden(resource, live)
         stays = leave or handling.disabled or (handling.orphan and not resource.deleted)
         if resource.patch:
@@ -195,7 +215,10 @@ class Visitor:
         if stays:
             await removal.release(site, self.owner, address, keep_shared=not handling.disabled)
             return True
-        result = await removal.delete(site, self.owner, address, foreground=handling.foreground)
+        written = plan.was_written(entry, self.previous.get(entry.target))
+        result = await removal.delete(
+            site, self.owner, address, foreground=handling.foreground, unclaimed=written
+        )
         if result is Removal.DELETED:
             metrics.ACTIONS.labels("delete").inc()
         return result is Removal.GONE or not handling.foreground

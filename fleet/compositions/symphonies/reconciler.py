@@ -1,6 +1,5 @@
 """Keeps one composition for each variation of a symphony."""
 
-from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -62,12 +61,16 @@ class SymphonyReconciler(Reconciler[Symphony]):
         members = self._cached(key, symphony)
         if set(order) - {member.spec.synthesizer.name for member in members}:
             members += await self._unseen(key, symphony, members)
-        existing = await self._thin_out(members, wanted)
+        existing, spare = variations.sort_out(members, wanted)
+        if spare and not await self._is_current(symphony):
+            self._engine.workers.wake_after(key, POLL_SECONDS)
+            return
+        for member in spare:
+            duplicate = member.spec.synthesizer.name in wanted
+            await self._delete(await self._spare_resources(member) if duplicate else member)
         problems = [f"circular dependency among {', '.join(cyclic)}"] if cyclic else []
         for name, composition in existing.items():
-            if not composition.metadata.deleting and (
-                changes := variations.removals(wanted[name], composition)
-            ):
+            if changes := variations.removals(wanted[name], composition):
                 existing[name] = await self._change(composition, changes)
         for name in order:
             try:
@@ -83,18 +86,11 @@ class SymphonyReconciler(Reconciler[Symphony]):
         if self._stored.storable(status) != symphony.status:
             await self._stored.write_status(symphony.metadata, status)
 
-    async def _thin_out(
-        self, members: Iterable[Composition], wanted: Iterable[str]
-    ) -> dict[str, Composition]:
-        """Delete what no variation asks for, and all but the oldest of several for one. Returns the rest."""
-        existing: dict[str, Composition] = {}
-        for member in sorted(members, key=_seniority):
-            name = member.spec.synthesizer.name
-            if name in wanted and name not in existing:
-                existing[name] = member
-            elif not member.metadata.deleting:
-                await self._delete(await self._spare_resources(member) if name in wanted else member)
-        return existing
+    async def _is_current(self, symphony: Symphony) -> bool:
+        """The cache can be older than a composition that this shard's predecessor created."""
+        meta = symphony.metadata
+        found = await self._stored.read(meta.namespace, meta.name)
+        return found is not None and found.metadata.resource_version == meta.resource_version
 
     async def _carry_out(
         self, key: Key, symphony: Symphony, variation: Variation, existing: dict[str, Composition]
@@ -186,7 +182,9 @@ class SymphonyReconciler(Reconciler[Symphony]):
     async def _delete(self, member: Composition) -> None:
         meta = member.metadata
         with suppress(NotFound):
-            await self._engine.client.delete(COMPOSITION, meta.namespace, meta.name, uid=meta.uid)
+            await self._engine.client.delete(
+                COMPOSITION, meta.namespace, meta.name, uid=meta.uid, resource_version=meta.resource_version
+            )
 
 
 def _symphony_of(composition: Composition | None) -> list[Key]:
@@ -201,7 +199,3 @@ def _symphony_of(composition: Composition | None) -> list[Key]:
 def _is_member(composition: Composition, symphony: Symphony) -> bool:
     reference = composition.metadata.controller(SYMPHONY.kind)
     return reference is not None and reference.uid == symphony.metadata.uid
-
-
-def _seniority(composition: Composition) -> tuple[object, ...]:
-    return composition.metadata.deleting, composition.metadata.creation_timestamp, composition.metadata.name

@@ -1,6 +1,6 @@
 """What a symphony asks of its compositions, and what its status says of them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from datetime import datetime
 from graphlib import CycleError, TopologicalSorter
 from hashlib import blake2b
@@ -30,6 +30,25 @@ def by_synthesizer(symphony: Symphony) -> dict[str, Variation]:
     for variation in symphony.spec.variations:
         variations.setdefault(variation.synthesizer.name, variation)
     return variations
+
+
+def sort_out(
+    members: Iterable[Composition], wanted: Container[str]
+) -> tuple[dict[str, Composition], list[Composition]]:
+    """The oldest composition of each wanted synthesizer, and the others that are yet to be deleted."""
+    kept: dict[str, Composition] = {}
+    spare = []
+    for member in sorted(members, key=_seniority):
+        name = member.spec.synthesizer.name
+        if name in wanted and name not in kept:
+            kept[name] = member
+        elif not member.metadata.deleting:
+            spare.append(member)
+    return kept, spare
+
+
+def _seniority(composition: Composition) -> tuple[object, ...]:
+    return composition.metadata.deleting, composition.metadata.creation_timestamp, composition.metadata.name
 
 
 def name_for(symphony: Symphony, synthesizer: str) -> str:

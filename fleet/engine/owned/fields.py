@@ -37,7 +37,7 @@ def leftovers(previous: Obj, manifest: Obj, live: Obj) -> list[Obj]:
 def _departed(old: Any, new: Any, live: Any, held: Obj, path: str) -> Iterator[str]:
     for step, before, after, below in _children(old, new, live, held):
         where = f"{path}/{str(step).replace('~', '~0').replace('/', '~1')}"
-        has_parts = any(name.startswith(("f:", "k:")) for name in below)
+        has_parts = any(name.startswith(("f:", "k:", "v:")) for name in below)
         if after is None and (isinstance(step, int) or not has_parts):
             yield where
         else:
@@ -52,7 +52,10 @@ def _children(old: Any, new: Any, live: Any, held: Obj) -> Iterator[tuple[str | 
                 yield name, before, new.get(name) if isinstance(new, dict) else None, held[f"f:{name}"]
     elif isinstance(old, list) and isinstance(live, list):
         keys = [(orjson.loads(name[2:]), below) for name, below in held.items() if name.startswith("k:")]
+        members = [orjson.loads(name[2:]) for name in held if name.startswith("v:")]
         for index in reversed(range(len(live))):
+            if (value := live[index]) in members and value in old:
+                yield index, value, value if isinstance(new, list) and value in new else None, {}
             for key, below in keys:
                 if _item([live[index]], key) and (before := _item(old, key)):
                     yield index, before, _item(new, key), below

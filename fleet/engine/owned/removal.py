@@ -5,6 +5,7 @@ from enum import Enum, auto
 from fleet.engine import partitions
 from fleet.engine.owned import fields
 from fleet.engine.owned.claims import CLAIM, HASH, SHARED, Address, Owner
+from fleet.engine.owned.reading import look
 from fleet.engine.owned.sighting import Sighting
 from fleet.engine.owned.site import Site, until_uncontested
 from fleet.kube.errors import NotFound
@@ -18,18 +19,23 @@ class Removal(Enum):
     """It is absent, or no longer the owner's concern."""
 
 
-async def delete(site: Site, owner: Owner, address: Address, *, foreground: bool = False) -> Removal:
-    """A shared resource is released instead."""
+async def delete(
+    site: Site, owner: Owner, address: Address, *, foreground: bool = False, unclaimed: bool = False
+) -> Removal:
+    """A shared resource is released instead.
+
+    `unclaimed` says that the owner is known to have written the resource, perhaps under a controller that
+    makes no claims. It then goes even without one, if the site's field manager has a hand in it.
+    """
 
     async def attempt(must_read: bool) -> Removal:
         seen = site.inventory.get(address)
         if must_read or seen is None or seen.claimant != owner.claimant or seen.deleting:
-            if (found := await site.read(address)) is None:
+            if (found := await look(site, owner, address)) is None:
                 return Removal.GONE
             seen, live = found
-            # What Eno wrote, and Fleet had no time to adopt, has no claim.
             unadopted = seen.claimant is None and not seen.shared and fields.written_by(live, site.manager)
-            if seen.claimant != owner.claimant and not unadopted:
+            if seen.claimant != owner.claimant and not (unclaimed and unadopted):
                 return Removal.GONE
         if seen.deleting:
             return Removal.TERMINATING
@@ -57,8 +63,9 @@ async def release(site: Site, owner: Owner, address: Address, *, keep_shared: bo
 
     async def attempt(must_read: bool) -> None:
         seen = None if must_read else site.inventory.get(address)
-        if seen is None and (found := await site.read(address)):
-            seen = found[0]
+        if seen is None or seen.claimant != owner.claimant:
+            found = await look(site, owner, address)
+            seen = found[0] if found else None
         if seen and seen.claimant == owner.claimant:
             try:
                 await _unmark(site, address, seen, keep_shared=keep_shared)

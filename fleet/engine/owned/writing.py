@@ -5,7 +5,7 @@ from enum import StrEnum
 from time import monotonic
 from typing import NamedTuple
 
-from fleet.engine.cache import version_of
+from fleet.engine.cache import partition_in, version_of
 from fleet.engine.owned import fields
 from fleet.engine.owned.claims import (
     HASH,
@@ -21,6 +21,7 @@ from fleet.engine.owned.claims import (
 )
 from fleet.engine.owned.drift import contains, content_of
 from fleet.engine.owned.fights import Fights
+from fleet.engine.owned.reading import alert_claimant
 from fleet.engine.owned.sighting import Sighting
 from fleet.engine.owned.site import Found, Site, until_uncontested
 from fleet.kube.kinds import Obj
@@ -122,9 +123,16 @@ class _Write:
             return await self._create()
         seen, live = found
         if seen.claimant != self._owner.claimant:
-            return await self._settle_whose(seen, live)
-        if migrated := await self._migrate(live):
-            return await self._update(migrated, Action.APPLY)
+            try:
+                return await self._settle_whose(seen, live)
+            finally:
+                alert_claimant(self._site, self._owner, seen)
+        if migration := self._migration(live):
+            # A predecessor that is still running takes its fields back every time.
+            if again := seen.digest == self._digest:
+                await self._mind_fight()
+            seen = await self._migrate(live, migration)
+            return await self._update(seen, Action.REPAIR if again else Action.APPLY)
         return await self._converge(seen, live)
 
     async def _from_cache(self, seen: Sighting) -> Written | None:
@@ -156,15 +164,16 @@ class _Write:
             if not seen.shared:
                 live = await self._site.mark(self._address, seen, {"annotations": {SHARED: "true"}})
             return Written(Action.NONE, live, version_of(live), watched=False)
-        if migrated := await self._migrate(live):
-            return await self._update(migrated, Action.ADOPT)
+        if migration := self._migration(live):
+            return await self._update(await self._migrate(live, migration), Action.ADOPT)
         # What was written under this very manifest, by Eno for one, lacks nothing but the marks.
         settled = self._policy.standing is Standing.SETTLED
-        if self._policy.create_only or (settled and await self._needs_only_marks(seen, live)):
+        if self._policy.create_only or (settled and await self._contains_manifest(seen, live)):
             return await self._finish(Action.ADOPT, await self._site.mark(self._address, seen, self._marks))
         return await self._update(seen, Action.ADOPT)
 
-    async def _needs_only_marks(self, seen: Sighting, live: Obj) -> bool:
+    async def _contains_manifest(self, seen: Sighting, live: Obj) -> bool:
+        """As it is written or as the server normalises it. The marks do not count."""
         if contains(live, self._manifest):
             return True
         outcome = await self._send(seen, dry_run=True)
@@ -189,8 +198,11 @@ class _Write:
     async def _satisfies(self, seen: Sighting, live: Obj) -> bool:
         if seen.clean or contains(live, self._manifest):
             return True
-        content = content_of(live)
-        return content == seen.accepted or content == content_of(await self._send(seen, dry_run=True))
+        if (content := content_of(live)) == seen.accepted:
+            return True
+        if self._policy.replace:  # A PUT would also drop what others have added, which is no drift.
+            return await self._contains_manifest(seen, live)
+        return content == content_of(await self._send(seen, dry_run=True))
 
     async def _create(self) -> Written:
         again = self._policy.standing is Standing.SETTLED
@@ -214,24 +226,31 @@ class _Write:
 
     async def _finish(self, action: Action, live: Obj) -> Written:
         """`live` satisfies the manifest: leave that verdict in the cache."""
-        previous = None if self._policy.create_only else self._policy.previous
-        if previous is not None and (removals := fields.leftovers(previous, self._manifest, live)):
-            live = await self._json_patch(live, removals)
+        if self._policy.previous is not None and not self._policy.create_only:
+            previous = _addressed(self._policy.previous, self._address)
+            if removals := fields.leftovers(previous, self._manifest, live):
+                live = await self._json_patch(live, removals)
         if action is Action.REPAIR:
             self._fights.repaired(self._address, monotonic())
         if seen := self._site.inventory.remember(self._address, live):
             seen.body, seen.clean = None, not (self._policy.create_only or seen.deleting)
             seen.accepted = content_of(live) if seen.clean and not contains(live, self._manifest) else b""
-        keeps_marks = HASH in (live["metadata"].get("annotations") or ())
-        return Written(action, live, version_of(live), self._watched and keeps_marks)
+        return Written(action, live, version_of(live), self._watched and self._is_visible(live))
 
-    async def _migrate(self, live: Obj) -> Sighting | None:
+    def _is_visible(self, live: Obj) -> bool:
+        """Admission may strip the marks, and an aggregated API may keep neither them nor a version."""
+        marked = HASH in (live["metadata"].get("annotations") or ())
+        return marked and partition_in(live) == self._owner.partition and version_of(live) > 0
+
+    def _migration(self, live: Obj) -> list[Obj] | None:
+        if self._policy.create_only or not self._policy.predecessors:
+            return None
+        return fields.migrated(live, self._site.manager, self._policy.predecessors)
+
+    async def _migrate(self, live: Obj, entries: list[Obj]) -> Sighting:
         """Take the predecessors' fields over, so that the next apply removes those that it does not name."""
-        predecessors = () if self._policy.create_only else self._policy.predecessors
-        if predecessors and (entries := fields.migrated(live, self._site.manager, predecessors)):
-            change = {"op": "replace", "path": "/metadata/managedFields", "value": entries}
-            return self._site.sight(self._address, await self._json_patch(live, [change]))
-        return None
+        change = {"op": "replace", "path": "/metadata/managedFields", "value": entries}
+        return self._site.sight(self._address, await self._json_patch(live, [change]))
 
     async def _json_patch(self, live: Obj, changes: list[Obj]) -> Obj:
         # A failed `test` is a 422; a stale version is the 409 that makes the caller decide again.
@@ -252,6 +271,9 @@ class _Write:
 
     def _body(self, preconditions: Obj) -> Obj:
         metadata = self._manifest["metadata"]
+        for field in self._marks:
+            if not isinstance(metadata.get(field), dict | None):
+                raise Refused(f"metadata.{field} must be a map")
         marked = {field: (metadata.get(field) or {}) | values for field, values in self._marks.items()}
         return self._manifest | {"metadata": metadata | marked | preconditions}
 
@@ -264,6 +286,4 @@ def _addressed(manifest: Obj, address: Address) -> Obj:
     for field in ("labels", "annotations"):
         if isinstance(values := metadata.get(field), dict):
             metadata[field] = {key: value for key, value in values.items() if key not in MARKS}
-        elif values is not None:
-            raise Refused(f"metadata.{field} must be a map")
     return manifest | {"metadata": metadata | {"name": address.name}}

@@ -1,0 +1,83 @@
+"""What a failed visit leaves in the state of its resource."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from fleet.compositions.api import COMPOSITION, Composition, ResourceState
+from fleet.compositions.applying.directives import resolve
+from fleet.compositions.applying.plan import Entry
+from fleet.compositions.context import Context
+from fleet.compositions.failure import DirectiveError
+from fleet.compositions.redaction import Redactor, secret_values
+from fleet.compositions.synthesis.inputs import NotAllowed
+from fleet.engine.owned.inventory import Syncing
+from fleet.engine.owned.writing import Refused
+from fleet.kube.errors import Conflict, KubeError, NotFound, Throttled, UnknownKind, Unreachable
+
+ERROR_LENGTH = 500
+QUIET_FAILURES = 3
+"""So often a passing failure is retried before the status tells of it."""
+
+
+def is_unserved(error: Exception) -> bool:
+    return isinstance(error, NotFound) and not error.details.get("name")
+
+
+def is_quiet(error: Exception, state: ResourceState, failures: int) -> bool:
+    """`failures` counts those before this one."""
+    if isinstance(error, Syncing) and state.reconciled:
+        return True  # However long a list takes, a restart writes nothing.
+    passing = is_unserved(error) or isinstance(
+        error, Conflict | Syncing | Throttled | UnknownKind | Unreachable
+    )
+    return passing and failures < QUIET_FAILURES
+
+
+class Faults:
+    def __init__(self, context: Context, composition: Composition, entries: Sequence[Entry]) -> None:
+        self._context = context
+        self._composition = composition
+        self._entries = entries
+        self._redactor: Redactor | None = None
+
+    async def record(self, entry: Entry, error: Exception) -> ResourceState:
+        message = await self._blank(error)
+        if message != entry.state.reconciliation_error:
+            reason = "Contested" if isinstance(error, Refused) and error.retry_after else "ApplyFailed"
+            self._context.engine.events.emit(
+                COMPOSITION, self._composition.metadata, reason, f"{entry}: {message}"
+            )
+        state = replace(entry.state, reconciliation_error=message)
+        if not self._fails_open(entry):
+            return state
+        unchecked = entry.resource.deleted or not entry.resource.directives.checks
+        return replace(
+            state, reconciled=True, ready=state.ready or (datetime.now(UTC) if unchecked else None)
+        )
+
+    def _fails_open(self, entry: Entry) -> bool:
+        directives = entry.resource.directives
+        if not (self._context.options.fail_open if directives.fail_open is None else directives.fail_open):
+            return False
+        try:
+            handling = resolve(directives.settings, self._composition.metadata.annotations)
+        except DirectiveError:
+            return False
+        return not (entry.resource.deleted and handling.foreground)
+
+    async def _blank(self, error: Exception) -> str:
+        """The server quotes the values that it rejects, and a manifest may hold those of any Secret."""
+        if isinstance(error, Refused | DirectiveError | Syncing | UnknownKind | Unreachable):
+            return Redactor(()).head(str(error), ERROR_LENGTH)
+        if self._redactor is None:
+            resources = (entry.resource for entry in self._entries)
+            secrets = [r.obj() for r in resources if r.kind == "Secret" and not r.fault]
+            target = self._context.synthesizers.get("", self._composition.spec.synthesizer.name)
+            try:
+                secrets += await self._context.inputs.secrets(self._composition, target)
+            except (KubeError, NotAllowed):
+                return "the request failed; its message is withheld, since it may quote an input Secret"
+            self._redactor = Redactor(secret_values(secrets))
+        return self._redactor.head(str(error), ERROR_LENGTH)
