@@ -1,11 +1,12 @@
 """The flags of the compositions controller."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
 from fleet.cli.flags import flag, names, namespace_name, seconds
+from fleet.cli.pod_flags import PodFlags
 from fleet.engine.controller import Controller
 from fleet.errors import UserError
 from fleet.kube.config import Cluster
@@ -44,8 +45,9 @@ class CompositionFlags:
     migrating_field_managers: Annotated[
         list[str] | None, _flag("Field managers to take fields over from.", "NAME,...")
     ] = None
+    pods: PodFlags = field(default_factory=PodFlags)
 
-    def controller(self) -> Controller:
+    def controller(self, namespace: str) -> Controller:
         # Imported here, so that --help and a fleet of other controllers do without it.
         from fleet.compositions.controller import Compositions
         from fleet.compositions.options import Options
@@ -61,6 +63,7 @@ class CompositionFlags:
         return Compositions(
             Options(
                 runners=runners,
+                pods=self.pods.options(namespace),
                 concurrency_limit=self.concurrency_limit,
                 rollout_cooldown=seconds("--rollout-cooldown", self.rollout_cooldown),
                 synthesis_timeout=seconds("--synthesis-timeout", self.synthesis_timeout, least="1ms"),

@@ -17,8 +17,8 @@ class ControllerFlags:
     controllers: ControllersFlag = DEFAULT_CONTROLLERS
     compositions: CompositionFlags = field(default_factory=CompositionFlags)
 
-    def chosen(self) -> list[Controller]:
-        known = {"compositions": self.compositions.controller}
+    def chosen(self, namespace: str = "fleet-system") -> list[Controller]:
+        known = {"compositions": lambda: self.compositions.controller(namespace)}
         wanted = names([self.controllers])
         if not wanted or not known.keys() >= set(wanted):
             raise UserError(f"--controllers must be among {', '.join(known)}, not {self.controllers!r}")

@@ -52,7 +52,7 @@ class RunFlags:
             yield_to=self.yield_to or None,
             log_level=self.log_level,
             log_format=self.log_format,
-            controllers=self.controllers.chosen(),
+            controllers=self.controllers.chosen(self.namespace),
         )
 
 

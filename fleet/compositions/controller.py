@@ -11,11 +11,13 @@ from fleet.compositions.crds import definitions
 from fleet.compositions.options import Options
 from fleet.compositions.reconciler import CompositionReconciler
 from fleet.compositions.runners.choice import Runners
+from fleet.compositions.runners.pod.manifest import POD
+from fleet.compositions.runners.pod.runner import PodRunner
 from fleet.compositions.symphonies.reconciler import SymphonyReconciler
 from fleet.engine.controller import Controller, Need
 from fleet.engine.engine import Engine
 from fleet.engine.owned.site import Site
-from fleet.kube.kinds import CRD, NAMESPACE, Obj
+from fleet.kube.kinds import CRD, NAMESPACE, SECRET, Obj
 
 FIELD_MANAGER = "eno"
 """Eno's own, so that a take-over leaves no field with a manager that is gone."""
@@ -28,7 +30,9 @@ class Compositions(Controller):
     options: Options
 
     def install(self, engine: Engine) -> None:
-        runners = Runners(self.options.runners, engine.client)
+        in_pods = self.options.runners.runner == "pod"
+        pods = PodRunner(engine, self.options.pods, self.options.synthesis_timeout) if in_pods else None
+        runners = Runners(self.options.runners, pods)
         engine.background(partial(_close_at_end, runners))
         site = Site(engine, FIELD_MANAGER, self.options.remote)
         compositions = CompositionReconciler(engine, self.options, runners, site)
@@ -49,7 +53,15 @@ class Compositions(Controller):
             *(Need(kind, ("update",), "status", scope) for kind in (COMPOSITION, SLICE, SYMPHONY)),
             Need(NAMESPACE, _READ),
             Need(CRD, _READ),
+            *self._pod_needs(),
         ]
+
+    def _pod_needs(self) -> Sequence[Need]:
+        if self.options.runners.runner != "pod":
+            return ()
+        pods = self.options.pods
+        verbs = ("list", "watch", "create", "delete", *(["patch"] if pods.keep_failed else []))
+        return Need(POD, verbs, namespace=pods.namespace), Need(SECRET, ("create",), namespace=pods.namespace)
 
     def limits(self) -> Mapping[str, int]:
         return {SYNTHESES: self.options.concurrency_limit}

@@ -1,9 +1,10 @@
 """The settings of the compositions controller."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from fleet.compositions.runners.choice import RunnerOptions
+from fleet.compositions.runners.pod.options import PodOptions
 from fleet.kube.config import Cluster
 
 
@@ -12,6 +13,7 @@ class Options:
     """Durations are in seconds."""
 
     runners: RunnerOptions
+    pods: PodOptions = field(default_factory=PodOptions)
     concurrency_limit: int = 10
     rollout_cooldown: float = 60
     synthesis_timeout: float = 30

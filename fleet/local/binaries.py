@@ -6,6 +6,7 @@ import os
 import platform
 import shutil
 import sys
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from fleet.errors import UserError
@@ -41,15 +42,20 @@ def _fetch() -> Path:
     system, machine = platform.system(), platform.machine()
     if (system, machine) not in PLATFORMS:
         raise UserError(f"etcd and Kubernetes cannot be fetched for {system} on {machine}: {_OTHER_WAYS}")
-    prefix = cache_folder() / f"kubernetes-{KUBERNETES}-etcd-{ETCD}-{system.lower()}-{machine}"
-    if _complete(prefix):
+    return cached(f"kubernetes-{KUBERNETES}-etcd-{ETCD}", PROGRAMS, _download)
+
+
+def cached(name: str, programs: Sequence[str], download: Callable[[Path, Tether], None]) -> Path:
+    """The folder with the programs. The first time, `download` fills `prefix/bin` in an empty folder."""
+    prefix = cache_folder() / f"{name}-{platform.system().lower()}-{platform.machine()}"
+    if _complete(prefix, programs):
         return prefix / "bin"
     try:
         prefix.parent.mkdir(parents=True, exist_ok=True)
         with (prefix.parent / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            if not _complete(prefix):
-                _install(prefix, lock.fileno())
+            if not _complete(prefix, programs):
+                _install(prefix, lock.fileno(), download)
     except OSError as error:
         raise UserError(
             f"cannot write to {prefix.parent} ({error.strerror}): set XDG_CACHE_HOME to a folder of yours"
@@ -57,31 +63,33 @@ def _fetch() -> Path:
     return prefix / "bin"
 
 
-def _complete(prefix: Path) -> bool:
-    return all((prefix / "bin" / name).is_file() for name in PROGRAMS)
+def from_conda_forge(packages: Sequence[str], staging: Path, tether: Tether) -> str:
+    """Why the packages could not be installed in `staging`, if they could not."""
+    command = [sys.executable, "-P", str(Path(__file__).with_name("download.py")), str(staging), *packages]
+    return last_line(staging / "log") if tether.spawn(command, staging / "log").wait() else ""
 
 
-def _install(prefix: Path, lock: int) -> None:
+def _download(staging: Path, tether: Tether) -> None:
+    log.info("Fetching Kubernetes %s and etcd %s into %s (150 MB, once)", KUBERNETES, ETCD, staging.parent)
+    if fault := from_conda_forge(PACKAGES, staging, tether):
+        raise UserError(
+            f"cannot fetch etcd and Kubernetes from conda-forge ({fault}): check the network, {_OTHER_WAYS}"
+        )
+
+
+def _complete(prefix: Path, programs: Sequence[str]) -> bool:
+    return all((prefix / "bin" / name).is_file() for name in programs)
+
+
+def _install(prefix: Path, lock: int, download: Callable[[Path, Tether], None]) -> None:
     """The prefix appears by one rename, so an interrupted fetch is never taken for a finished one."""
-    log.info("Fetching Kubernetes %s and etcd %s into %s (150 MB, once)", KUBERNETES, ETCD, prefix.parent)
     staging = prefix.parent / "staging"
     for remains in (staging, prefix):
         shutil.rmtree(remains, ignore_errors=True)
     staging.mkdir()
     try:
         with Tether(lock) as tether:
-            command = [
-                sys.executable,
-                "-P",
-                str(Path(__file__).with_name("download.py")),
-                str(staging),
-                *PACKAGES,
-            ]
-            if tether.spawn(command, staging / "log").wait() != 0:
-                raise UserError(
-                    f"cannot fetch etcd and Kubernetes from conda-forge ({last_line(staging / 'log')}): "
-                    f"check the network, {_OTHER_WAYS}"
-                )
+            download(staging, tether)
         (staging / "prefix").rename(prefix)
     finally:
         shutil.rmtree(staging, ignore_errors=True)

@@ -31,8 +31,7 @@ class ExecRunner:
     def _start(self, job: Job) -> Child:
         variables, command = job.variables(), job.spec.command
         check_variables(variables)
-        if not command or any("\0" in word for word in command):
-            raise job.failure(f"synthesizer {job.synthesizer} has an empty command, or a NUL character in it")
+        job.check_command()
         try:
             return Child(command, self._env | variables, self._directory)
         except OSError as error:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from fleet.compositions.failure import SynthesisFailed
 from fleet.compositions.runners.job import RunnerOptions
+from fleet.logs import printable
 
 _INHERITED = ("HOME", "LANG", "LC_ALL", "LC_CTYPE", "TMPDIR", "TZ")
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*")
@@ -61,9 +62,13 @@ def check_variables(variables: Mapping[str, str]) -> None:
                 f"synthesisEnv cannot set {name} under the exec runner, as it steers a loader, shell or "
                 "interpreter; use another name"
             )
-        if "\0" in value:
-            raise SynthesisFailed(f"synthesisEnv: the value of {name} holds a NUL character")
-        if len(value.encode()) > _MAX_VALUE_BYTES:
-            raise SynthesisFailed(
-                f"synthesisEnv: the value of {name} is over {_MAX_VALUE_BYTES // 1024} KiB; make it an input"
-            )
+        check_value(name, value)
+
+
+def check_value(name: str, value: str) -> None:
+    """Raises SynthesisFailed unless a process can be given it."""
+    opening = f"synthesisEnv: the value of {printable(name)}"
+    if "\0" in value:
+        raise SynthesisFailed(f"{opening} holds a NUL character")
+    if len(value.encode()) > _MAX_VALUE_BYTES:
+        raise SynthesisFailed(f"{opening} is over {_MAX_VALUE_BYTES // 1024} KiB; make it an input")

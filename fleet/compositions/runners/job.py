@@ -22,6 +22,14 @@ class RunnerOptions:
     """The user's real HOME, which a shard under Ray does not have. Empty for this process's."""
 
 
+class RunFailed(SynthesisFailed):
+    """`printed` is as the program wrote it, secrets and all."""
+
+    def __init__(self, message: str, printed: Printed) -> None:
+        super().__init__(message)
+        self.printed = printed
+
+
 @dataclass(frozen=True, slots=True)
 class Job:
     spec: SynthesizerSpec
@@ -42,12 +50,18 @@ class Job:
         }
         return fixed | {variable.name: variable.value for variable in self.env if variable.name not in fixed}
 
+    def check_command(self) -> None:
+        if not self.spec.command or any("\0" in word for word in self.spec.command):
+            raise self.failure(
+                f"synthesizer {self.synthesizer} has an empty command, or a NUL character in it"
+            )
+
     def failure(self, cause: str, stderr: bytes = b"", stdout: bytes = b"") -> SynthesisFailed:
         """The cause, which must be safe to show, with what the program itself said of it."""
         redactor = Redactor(self.secrets)
         if is_quick(stdout) and (reported := reported_error(stdout, redactor)):
             cause = f"{cause}: {reported}"
-        return SynthesisFailed(with_stderr(cause, stderr, redactor))
+        return RunFailed(with_stderr(cause, stderr, redactor), Printed(stdout, stderr))
 
 
 class Runner(Protocol):

@@ -175,8 +175,3 @@ async def test_many_at_once_under_uvloop_in_another_thread_leave_nothing_open(ru
     outputs, leaked = await asyncio.to_thread(uvloop.run, many())
     assert outputs == [b"%d" % n * 50_000 for n in range(30)]
     assert leaked <= 0
-
-
-async def test_the_pod_runner_says_what_to_use_instead():
-    with pytest.raises(SynthesisFailed, match="--runner exec"):
-        await Runners(RunnerOptions("pod"), None).run(job("true"))

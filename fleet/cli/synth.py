@@ -1,0 +1,68 @@
+"""`fleet synth`."""
+
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from fleet.compositions.shims import helm, kustomize
+from fleet.compositions.shims.tool import ToolFailed, inputs_by_key, output_of
+from fleet.kube.documents import MAX_BYTES
+from fleet.kube.kinds import Obj
+
+command = typer.Typer(
+    add_completion=False, help="Commands for a Synthesizer: they read a ResourceList and print one."
+)
+
+
+def _flag(help: str, metavar: str) -> Any:
+    """Tenants set variables here, so no FLEET_ variable may stand for a flag. An eager flag has none."""
+    return typer.Option(help=help, metavar=metavar, is_eager=True)
+
+
+@command.command("helm")
+def _helm(
+    chart: Annotated[str, typer.Argument(help="A chart's folder or archive.", metavar="CHART")],
+    values: Annotated[list[str] | None, _flag("A values file. Inputs win over it.", "FILE")] = None,
+    values_from: Annotated[
+        list[str] | None, _flag("An input whose values.yaml holds values. The last wins.", "KEY")
+    ] = None,
+    release: Annotated[str | None, _flag("By default the composition's name.", "NAME")] = None,
+    namespace: Annotated[str | None, _flag("By default the composition's.", "NAME")] = None,
+    kube_version: Annotated[str | None, _flag("For .Capabilities.KubeVersion.", "VERSION")] = None,
+    api_versions: Annotated[
+        list[str] | None, _flag("For .Capabilities.APIVersions.", "GROUP/VERSION")
+    ] = None,
+) -> None:
+    """Render a Helm chart. Each input is the value .Values.KEY."""
+    flags = [f"--values={file}" for file in values or ()]
+    flags += [f"--api-versions={version}" for version in api_versions or ()]
+    flags += [f"--kube-version={kube_version}"] if kube_version else []
+    _synthesize(
+        lambda inputs: helm.render(
+            chart,
+            release or os.environ.get("COMPOSITION_NAME", "release"),
+            namespace or os.environ.get("COMPOSITION_NAMESPACE", "default"),
+            helm.values_of(inputs, values_from or ()),
+            flags,
+        )
+    )
+
+
+@command.command("kustomize")
+def _kustomize(
+    directory: Annotated[Path, typer.Argument(help="A folder with a kustomization.yaml.", metavar="DIR")],
+) -> None:
+    """Build a kustomization. A Component sees each input as an object named input-KEY."""
+    _synthesize(lambda inputs: kustomize.render(directory, inputs))
+
+
+def _synthesize(render: Callable[[dict[str, Obj]], list[Obj]]) -> None:
+    inputs = inputs_by_key(b"" if sys.stdin.isatty() else sys.stdin.buffer.read(MAX_BYTES + 1))
+    try:
+        sys.stdout.buffer.write(output_of(render(inputs)) + b"\n")
+    except ToolFailed:
+        raise typer.Exit(1) from None

@@ -1,0 +1,1 @@
+"""One synthesis outside the controller, which stores and applies nothing."""

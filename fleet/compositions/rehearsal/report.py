@@ -1,0 +1,65 @@
+"""What is shown of a trial."""
+
+from typing import Any
+
+import msgspec
+
+from fleet.compositions.api import ENO
+from fleet.compositions.redaction import BLANK, Redactor, secret_values
+from fleet.compositions.rehearsal.trial import Trial
+from fleet.kube.kinds import Obj
+
+_SHOWN_BYTES = 16 * 1024
+_COPYING_ANNOTATIONS = ("kubectl.kubernetes.io/last-applied-configuration", ENO + "overrides")
+_WITHHELD = "(not shown, as it may hold a Secret; use --show-secrets)"
+
+
+def report(trial: Trial, *, show_secrets: bool) -> Obj:
+    """`stdout` is there only when it gave no items to show."""
+    objects = [*(trial.input["items"] if trial.input else ()), *trial.items]
+    secrets = [] if show_secrets else secret_values(filter(_has_plain_data, objects))
+    redactor = Redactor(secrets)
+    stdout = trial.printed.stdout if trial.faults else b""
+    withheld = not show_secrets and b"Secret" in stdout.replace(b"\0", b"")
+
+    def shown(value: Any) -> Any:
+        if show_secrets:
+            return value
+        if isinstance(value, dict):
+            return {shown(key): shown(each) for key, each in _without_secret_values(value).items()}
+        if isinstance(value, list):
+            return list(map(shown, value))
+        return redactor.head(value, len(value)) if secrets and isinstance(value, str) else value
+
+    return {
+        "succeeded": not trial.faults,
+        "environment": shown(trial.variables),
+        "input": shown(trial.input),
+        "items": shown(trial.items),
+        "stdout": _WITHHELD if withheld else redactor.head(stdout.decode(errors="replace"), _SHOWN_BYTES),
+        "stderr": redactor.tail(trial.printed.stderr, _SHOWN_BYTES),
+        "results": shown(msgspec.to_builtins(trial.results)),
+    }
+
+
+def _has_plain_data(obj: Obj) -> bool:
+    return all(isinstance(obj.get(field), dict | None) for field in ("data", "stringData"))
+
+
+def _without_secret_values(obj: Obj) -> Obj:
+    """For a Secret, or the `patch` of a Patch whose target is one."""
+    if obj.get("kind") != "Secret":
+        return obj
+    obj = dict(obj)
+    for field in ("data", "stringData"):
+        if obj.get(field):
+            obj[field] = dict.fromkeys(obj[field], BLANK) if isinstance(obj[field], dict) else BLANK
+    if isinstance(obj.get("ops"), list):
+        obj["ops"] = [
+            op | {"value": BLANK} if isinstance(op, dict) and "value" in op else op for op in obj["ops"]
+        ]
+    match obj:
+        case {"metadata": {"annotations": dict(annotations)} as metadata}:
+            copies = {name: BLANK for name in _COPYING_ANNOTATIONS if name in annotations}
+            obj["metadata"] = {**metadata, "annotations": annotations | copies}
+    return obj

@@ -1,0 +1,110 @@
+"""Where a rehearsal finds its composition, its synthesizer and its inputs."""
+
+import base64
+from collections.abc import Sequence
+from typing import TypeVar
+
+import msgspec
+
+from fleet.compositions.api import COMPOSITION, SYNTHESIZER, Composition, Ref, Synthesizer, parse
+from fleet.compositions.options import Options
+from fleet.compositions.synthesis.inputs import kind_for, object_for
+from fleet.errors import UserError
+from fleet.kube.client import Client
+from fleet.kube.discovery import Discovery
+from fleet.kube.errors import UnknownKind
+from fleet.kube.kinds import Kind, Obj, group_of
+from fleet.kube.meta import Partial
+
+T = TypeVar("T", bound=Partial)
+
+
+class Sources:
+    """Files, a cluster, or both, and then the files win."""
+
+    def __init__(self, objects: Sequence[Obj], client: Client | None) -> None:
+        self._objects = objects
+        self._client = client
+        self._discovery = client and Discovery(client)
+
+    async def composition(self, name: str, namespace: str) -> Composition:
+        """Either may be empty if the files have only one composition that fits."""
+        found = {
+            (own, obj["metadata"]["name"]): obj
+            for obj in self._of_kind(COMPOSITION)
+            for own in [obj["metadata"].get("namespace") or namespace or "default"]
+            if name in ("", obj["metadata"]["name"]) and namespace in ("", own)
+        }
+        if len(found) > 1:
+            listed = ", ".join(map("/".join, list(found)[:5]))
+            raise UserError(f"the files have {len(found)} compositions; choose one by name and -n: {listed}")
+        for (own, _), obj in found.items():
+            return _typed(obj | {"metadata": obj["metadata"] | {"namespace": own}}, Composition)
+        if not (self._client and name):
+            raise UserError(f"the files have no Composition {f'{namespace}/{name}'.strip('/')}".strip())
+        namespace = namespace or "default"
+        if (live := await self._client.find(COMPOSITION, namespace, name)) is None:
+            raise UserError(f"there is no composition {name} in the namespace {namespace}")
+        return _typed(live, Composition)
+
+    async def synthesizer(self, name: str) -> Synthesizer | None:
+        found = next(
+            (obj for obj in self._of_kind(SYNTHESIZER)[::-1] if obj["metadata"]["name"] == name), None
+        )
+        if found is None and self._client and name:
+            found = await self._client.find(SYNTHESIZER, "", name)
+        return None if found is None else _typed(found, Synthesizer)
+
+    async def input(self, ref: Ref, composition: Composition, options: Options) -> Obj | None:
+        """Raises NotAllowed. An object in a file that has no namespace is in the composition's."""
+        # Files do not say whether a kind is namespaced.
+        kind, served = Kind(ref.resource.group, ref.resource.version, ref.resource.kind, ""), False
+        if self._discovery:
+            try:
+                kind, served = await kind_for(ref.resource, self._discovery), True
+            except UnknownKind:
+                if not self._of_kind(kind) and await self._discovery.locate(kind.group, kind.kind):
+                    raise
+        if (name := object_for(ref, kind, composition, options)) is None:
+            return None
+        for obj in reversed(self._of_kind(kind)):
+            own = obj["metadata"].get("namespace") or composition.metadata.namespace
+            if (own if kind.namespaced else "", obj["metadata"]["name"]) == name:
+                return _as_stored(obj)
+        return await self._client.find(kind, *name) if self._client and served else None
+
+    def _of_kind(self, kind: Kind) -> list[Obj]:
+        return [o for o in self._objects if (group_of(o["apiVersion"]), o["kind"]) == (kind.group, kind.kind)]
+
+
+def _typed(obj: Obj, record: type[T]) -> T:
+    try:
+        return parse(_without_nulls(obj), record)
+    except msgspec.ValidationError as error:
+        raise UserError(f"{obj['kind']} {obj['metadata']['name']}: {error}") from None
+
+
+def _without_nulls(obj: Obj) -> Obj:
+    """The API server drops them, so a file may have `labels:` with nothing under it."""
+
+    def kept(value: object) -> object:
+        if isinstance(value, list):
+            return list(map(kept, value))
+        return _without_nulls(value) if isinstance(value, dict) else value
+
+    return {key: kept(value) for key, value in obj.items() if value is not None}
+
+
+class _SecretData(Partial, frozen=True):
+    data: dict[str, str] = {}  # noqa: RUF012
+    string_data: dict[str, str] = {}  # noqa: RUF012
+
+
+def _as_stored(obj: Obj) -> Obj:
+    """What the synthesizer would get, had the object gone through an API server."""
+    if (obj["apiVersion"], obj["kind"]) != ("v1", "Secret"):
+        _typed(obj, Partial)
+        return obj
+    secret = _typed(obj, _SecretData)
+    encoded = {key: base64.b64encode(text.encode()).decode() for key, text in secret.string_data.items()}
+    return {key: value for key, value in obj.items() if key != "stringData"} | {"data": secret.data | encoded}

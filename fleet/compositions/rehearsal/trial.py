@@ -1,0 +1,103 @@
+"""Runs one composition's synthesizer as a shard would, and keeps all that there is to see."""
+
+import asyncio
+import uuid
+from dataclasses import dataclass, field
+
+import orjson
+
+from fleet.compositions.api import Composition, Result, Synthesizer
+from fleet.compositions.failure import SynthesisFailed
+from fleet.compositions.options import Options
+from fleet.compositions.redaction import secret_values
+from fleet.compositions.rehearsal.sources import Sources
+from fleet.compositions.runners.choice import Runners
+from fleet.compositions.runners.job import Job, RunFailed
+from fleet.compositions.synthesis.inputs import NotAllowed
+from fleet.compositions.synthesis.output import resource_list
+from fleet.compositions.synthesis.resourcelist import Printed, parse_output
+from fleet.compositions.synthesis.revisions import out_of_step, revision_of
+from fleet.kube.duration import format_duration
+from fleet.kube.kinds import Obj
+
+
+@dataclass
+class Trial:
+    input: Obj | None = None
+    """None if it never came to a run."""
+    variables: dict[str, str] = field(default_factory=dict)
+    printed: Printed = field(default_factory=lambda: Printed(b""))
+    items: list[Obj] = field(default_factory=list)
+    results: list[Result] = field(default_factory=list)
+    """The synthesis would succeed unless one is an error."""
+
+    @property
+    def faults(self) -> list[str]:
+        return [result.message for result in self.results if result.severity == "error"]
+
+    def add_fault(self, message: str) -> None:
+        self.results.append(Result(message=message, severity="error"))
+
+
+async def rehearse(composition: Composition, sources: Sources, options: Options, *, redact: bool) -> Trial:
+    """`redact` is for the results' messages. All else is as it was read or printed."""
+    trial, meta, name = Trial(), composition.metadata, composition.spec.synthesizer.name
+    if (target := await sources.synthesizer(name)) is None:
+        trial.add_fault(f"there is no synthesizer {name}" if name else "spec.synthesizer has no name")
+        return trial
+    inputs = await _inputs(trial, composition, target, sources, options)
+    if trial.faults:
+        return trial
+    job = Job(
+        spec=target.spec,
+        synthesizer=name,
+        composition=meta,
+        uuid=str(uuid.uuid4()),
+        env=composition.spec.synthesis_env,
+        input=resource_list(inputs, [ref.key for ref in target.spec.refs if ref.optional]),
+        secrets=secret_values(obj for _, obj in inputs) if redact else (),
+    )
+    trial.input, trial.variables = orjson.loads(job.input), job.variables()
+    await _run(trial, job, options)
+    return trial
+
+
+async def _inputs(
+    trial: Trial, composition: Composition, target: Synthesizer, sources: Sources, options: Options
+) -> list[tuple[str, Obj]]:
+    inputs = []
+    for ref in target.spec.refs:
+        try:
+            if obj := await sources.input(ref, composition, options):
+                inputs.append((ref.key, obj))
+            elif not ref.optional:
+                trial.add_fault(f"the input {ref.key} ({ref.resource.kind}) is not bound, or does not exist")
+        except NotAllowed as error:
+            trial.add_fault(f"the input {ref.key}: {error}")
+    revisions = [revision_of(obj, key) for key, obj in inputs]
+    if out_of_step(
+        revisions, synthesizer=target.metadata.generation, composition=composition.metadata.generation
+    ):
+        trial.add_fault(
+            "the inputs are out of step: their revisions differ, or one is for an older generation"
+        )
+    return inputs
+
+
+async def _run(trial: Trial, job: Job, options: Options) -> None:
+    runners = Runners(options.runners)
+    try:
+        async with asyncio.timeout(options.synthesis_timeout):
+            trial.printed = await runners.run(job)
+        output = parse_output(trial.printed, job.secrets, job.composition.namespace)
+        trial.items = [orjson.loads(item.manifest) for item in output.items]
+        trial.results += output.results
+    except TimeoutError:
+        limit = format_duration(options.synthesis_timeout)
+        trial.add_fault(f"the synthesizer did not finish within {limit} (--synthesis-timeout)")
+    except SynthesisFailed as failure:
+        trial.results += failure.results
+        if isinstance(failure, RunFailed):
+            trial.printed = failure.printed
+    finally:
+        await runners.close()

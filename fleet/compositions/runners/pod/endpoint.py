@@ -1,0 +1,158 @@
+"""Where a shard hands inputs to its Pods and takes their output. `courier` is the other side."""
+
+import asyncio
+import errno
+import hashlib
+import secrets
+import socket
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Annotated, Literal, NamedTuple
+from urllib.parse import urlsplit
+
+import msgspec
+
+from fleet.compositions.runners.limits import MAX_OUTPUT_BYTES
+from fleet.compositions.runners.pod import courier
+from fleet.compositions.runners.pod.options import AUTO
+from fleet.engine.workers import end_tasks
+from fleet.kube.kinds import Obj
+
+GREETING_SECONDS = 10
+"""For the handshake, and again for showing a token. After that the synthesis's own timeout is the bound."""
+
+
+class Delivery(NamedTuple):
+    status: int
+    stdout: bytes
+    stderr: bytes
+
+
+class _Request(msgspec.Struct):
+    verb: Literal["fetch", "deliver"]
+    token: str
+    sizes: list[Annotated[int, msgspec.Meta(ge=0)]]
+    status: int = 0
+
+
+@dataclass
+class _Errand:
+    parcel: Sequence[bytes]
+    delivered: Callable[[Delivery], None]
+    next_verb: str = "fetch"
+    connections: list[asyncio.StreamWriter] = field(default_factory=list)
+
+
+class Endpoint:
+    """A token is good for one fetch and then one delivery. Anyone else is hung up on."""
+
+    def __init__(self, address: str, ports: range, api_server: str) -> None:
+        self._address, self._ports, self._api_server = address, ports, api_server
+        self._errands: dict[bytes, _Errand] = {}
+        self._serving: set[asyncio.Task[None]] = set()
+        self._opening = asyncio.Lock()
+        self._server: asyncio.Server | None = None
+        self._whereabouts: Obj = {}
+
+    async def open(self) -> None:
+        """Listens, unless it does already. Raises OSError."""
+        async with self._opening:
+            if self._server is None:
+                # Imported here, as a shard that starts no Pod has no use for it.
+                from fleet.compositions.runners.pod.certificate import new_identity
+
+                context, fingerprint = new_identity()
+                host = self._address
+                if host == AUTO:
+                    host = await asyncio.to_thread(_address_towards, self._api_server)
+                listener = _bind(host, self._ports)
+                port = listener.getsockname()[1]
+                self._whereabouts = {"host": host, "port": port, "certificate": fingerprint}
+                self._server = await asyncio.start_server(
+                    self._accept,
+                    sock=listener,
+                    ssl=context,
+                    ssl_handshake_timeout=GREETING_SECONDS,
+                    ssl_shutdown_timeout=GREETING_SECONDS,
+                )
+
+    async def close(self) -> None:
+        if self._server:
+            self._server.close()
+        await end_tasks(list(self._serving))
+
+    @contextmanager
+    def errand(self, parcel: Sequence[bytes], delivered: Callable[[Delivery], None]) -> Iterator[Obj]:
+        """Yields a ticket, which is void once the block ends."""
+        token = secrets.token_urlsafe(32)
+        errand = self._errands[_digest(token)] = _Errand(parcel, delivered)
+        try:
+            yield {"version": courier.VERSION, "token": token} | self._whereabouts
+        finally:
+            del self._errands[_digest(token)]
+            for writer in errand.connections:
+                writer.transport.abort()
+
+    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        task = asyncio.create_task(self._serve(reader, writer))
+        self._serving.add(task)
+        task.add_done_callback(self._serving.discard)
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        try:
+            with suppress(OSError, EOFError, ValueError, RecursionError, msgspec.DecodeError):
+                async with asyncio.timeout(GREETING_SECONDS):
+                    request = msgspec.json.decode(await reader.readline(), type=_Request)
+                errand = self._errands.get(_digest(request.token))
+                if errand and errand.next_verb == request.verb:
+                    errand.connections.append(writer)
+                    await _carry_out(errand, request, reader, writer)
+                    # The courier hangs up first, so that nothing still buffered here is cut off.
+                    await reader.read(1)
+        finally:
+            writer.transport.abort()
+
+
+async def _carry_out(
+    errand: _Errand, request: _Request, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+) -> None:
+    if request.verb == "fetch":
+        errand.next_verb = "deliver"
+        writer.writelines([courier.heading(errand.parcel), *errand.parcel])
+        return
+    errand.next_verb = ""
+    stdout, stderr = request.sizes
+    if stdout > MAX_OUTPUT_BYTES + 1 or stderr > courier.MAX_STDERR_BYTES:
+        raise ValueError("more than a courier sends")
+    delivery = Delivery(request.status, await reader.readexactly(stdout), await reader.readexactly(stderr))
+    writer.write(courier.heading())
+    errand.delivered(delivery)
+
+
+def _digest(token: str) -> bytes:
+    """So that the time of a look-up says nothing about a token."""
+    return hashlib.sha256(token.encode()).digest()
+
+
+def _bind(host: str, ports: range) -> socket.socket:
+    for port in ports:
+        try:
+            return socket.create_server(
+                (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+            )
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                raise
+    raise OSError(errno.EADDRINUSE, "every one of the --synthesis-ports is taken")
+
+
+def _address_towards(url: str) -> str:
+    """Connecting a datagram socket picks a route, and sends nothing."""
+    server = urlsplit(url)
+    family, kind, _, _, peer = socket.getaddrinfo(
+        server.hostname, server.port or 443, type=socket.SOCK_DGRAM
+    )[0]
+    with socket.socket(family, kind) as probe:
+        probe.connect(peer)
+        return str(probe.getsockname()[0])

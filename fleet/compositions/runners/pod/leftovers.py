@@ -1,0 +1,63 @@
+"""Deletes synthesis Pods that nothing waits for: a dead shard's, and those kept for a while after failing."""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+
+from fleet.compositions.runners.pod.manifest import POD
+from fleet.engine.backoff import Backoff
+from fleet.kube.client import Client
+from fleet.kube.errors import Conflict, KubeError, NotFound
+from fleet.kube.kinds import Obj
+
+log = logging.getLogger(__name__)
+
+FAILED_AT = "fleet.reconciler/failed-at"
+"""On a Pod that is kept, in seconds since 1970."""
+
+_SETTLE_SECONDS = 1
+"""The watch can show a Pod just after its run has deleted it. That needs no second request."""
+_RETRY = Backoff(1, 30)
+
+
+class Leftovers:
+    def __init__(self, client: Client, keep: float) -> None:
+        self._client = client
+        self._keep = keep
+        self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._due: asyncio.Queue[tuple[Obj, int]] = asyncio.Queue()
+
+    def add(self, pod: Obj) -> None:
+        """Replaces what was known of it."""
+        meta = pod["metadata"]
+        failed_at = (meta.get("annotations") or {}).get(FAILED_AT, "")
+        age = time.time() - int(failed_at) if failed_at.isdecimal() and len(failed_at) < 20 else self._keep
+        self._schedule(meta, max(self._keep - max(age, 0), _SETTLE_SECONDS), 0)
+
+    def forget(self, name: str) -> None:
+        if timer := self._timers.pop(name, None):
+            timer.cancel()
+
+    async def run(self) -> None:
+        while True:
+            meta, failures = await self._due.get()
+            try:
+                # After a conflict the watch brings the newer state, which may say that the Pod is kept.
+                with suppress(NotFound, Conflict):
+                    await self._client.delete(
+                        POD, meta["namespace"], meta["name"], resource_version=meta["resourceVersion"]
+                    )
+            except KubeError as error:
+                if (failures + 1).bit_count() == 1:
+                    log.warning("Cannot delete the synthesis Pod %s: %s", meta["name"], error)
+                if meta["name"] not in self._timers:
+                    self._schedule(meta, _RETRY.after(failures + 1), failures + 1)
+
+    def _schedule(self, meta: Obj, seconds: float, failures: int) -> None:
+        def fall_due() -> None:
+            del self._timers[meta["name"]]
+            self._due.put_nowait((meta, failures))
+
+        self.forget(meta["name"])
+        self._timers[meta["name"]] = asyncio.get_running_loop().call_later(seconds, fall_due)

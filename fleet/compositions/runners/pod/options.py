@@ -1,0 +1,25 @@
+"""The settings of the pod runner."""
+
+from dataclasses import dataclass, field
+
+from fleet.kube.kinds import Obj
+
+AUTO = "auto"
+"""In place of an address: the one from which this machine reaches the API server."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PodOptions:
+    namespace: str = "fleet-system"
+    image: str = "fleet-reconciler"
+    """Fleet's own, for the containers that run before and after the synthesizer."""
+    address: str = "127.0.0.1"
+    ports: range = range(1)
+    """Shards that share a machine each take the first that is free. Zero is any."""
+    labels: dict[str, str] = field(default_factory=dict)
+    annotations: dict[str, str] = field(default_factory=dict)
+    tolerations: tuple[Obj, ...] = ()
+    affinity: Obj = field(default_factory=dict)
+    service_account: str = ""
+    keep_failed: float = 0
+    """In seconds."""

@@ -1,0 +1,144 @@
+"""Runs a synthesis in a Pod, and follows that Pod until it delivers or cannot."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from fleet.compositions.failure import SynthesisFailed
+from fleet.compositions.redaction import Redactor
+from fleet.compositions.runners.job import Job
+from fleet.compositions.runners.limits import MAX_OUTPUT_BYTES, TOO_MUCH_OUTPUT
+from fleet.compositions.runners.pod.endpoint import Delivery, Endpoint
+from fleet.compositions.runners.pod.leftovers import FAILED_AT, Leftovers
+from fleet.compositions.runners.pod.manifest import LABEL, POD, pod_for, pod_name, secret_for
+from fleet.compositions.runners.pod.options import PodOptions
+from fleet.compositions.runners.pod.trouble import DELETED, Trouble, trouble_of
+from fleet.compositions.runners.pod.wrapper import variables_file
+from fleet.compositions.synthesis.resourcelist import Printed
+from fleet.engine.cache import Source
+from fleet.engine.engine import Engine
+from fleet.kube.errors import KubeError
+from fleet.kube.kinds import SECRET, Obj
+
+PATIENCE_SECONDS = 5
+"""How long a Pod may be unschedulable: the scheduler may be making room for it."""
+_CLEAN_UP_SECONDS = 3
+_KILLED = 128 + 9
+
+
+class _Outcome:
+    """The first of a Pod's delivery and its trouble."""
+
+    def __init__(self) -> None:
+        self.settled: asyncio.Future[Delivery | Trouble] = asyncio.get_running_loop().create_future()
+        self._waiting: asyncio.TimerHandle | None = None
+
+    def settle(self, outcome: Delivery | Trouble) -> None:
+        if not self.settled.done():
+            self.settled.set_result(outcome)
+
+    def see(self, trouble: Trouble | None) -> None:
+        if trouble is None:
+            if self._waiting:
+                self._waiting.cancel()
+            self._waiting = None
+        elif not trouble.may_pass:
+            self.settle(trouble)
+        elif self._waiting is None:
+            self._waiting = self.settled.get_loop().call_later(PATIENCE_SECONDS, self.settle, trouble)
+
+
+class PodRunner:
+    """A Pod carries its composition's partition, so whoever owns that next sees it, and deletes it."""
+
+    def __init__(self, engine: Engine, options: PodOptions, timeout: float) -> None:
+        self._client, self._fleet = engine.client, engine.namespace
+        self._options, self._timeout = options, timeout
+        self._endpoint = Endpoint(options.address, options.ports, engine.client.server)
+        self._leftovers = Leftovers(engine.client, options.keep_failed)
+        self._running: dict[str, _Outcome] = {}
+        self._pods = engine.watch(POD, _slim, self._observe, namespace=options.namespace)
+        engine.background(self._leftovers.run)
+
+    async def run(self, job: Job) -> Printed:
+        if not job.spec.image:
+            raise job.failure(f"synthesizer {job.synthesizer} has no image")
+        job.check_command()
+        parcel = variables_file(job.variables()), job.input
+        await self._listen()
+        name, keep = pod_name(job), False
+        outcome = self._running[name] = _Outcome()
+        try:
+            with self._endpoint.errand(parcel, outcome.settle) as ticket:
+                await self._start(job, ticket)
+                return _printed(job, await outcome.settled)
+        except SynthesisFailed:
+            keep = self._options.keep_failed > 0 and outcome.settled.done()
+            raise
+        finally:
+            await self._dispose(name, keep)
+
+    async def close(self) -> None:
+        await self._endpoint.close()
+
+    async def _listen(self) -> None:
+        try:
+            await self._endpoint.open()
+        except OSError as error:
+            raise SynthesisFailed(
+                f"the shard cannot listen for Pods on --synthesis-address {self._options.address}: "
+                f"{error.strerror}"
+            ) from None
+
+    async def _start(self, job: Job, ticket: Obj) -> None:
+        try:
+            pod = pod_for(job, self._options, fleet=self._fleet, timeout=self._timeout)
+            created = await self._client.create(POD, pod)
+            self._pods.remember(created)
+            # Second, so that it has an owner from the start. The kubelet waits for a volume's Secret.
+            await self._client.create(SECRET, secret_for(created, ticket))
+        except KubeError as error:
+            raise job.failure(f"cannot create the synthesizer's Pod: {str(error)[:1000]}") from None
+
+    async def _dispose(self, name: str, keep: bool) -> None:
+        """If this fails, or the Pod's creation lands only afterwards, the Pod is a leftover."""
+        namespace = self._options.namespace
+        try:
+            with suppress(KubeError, TimeoutError):
+                async with asyncio.timeout(_CLEAN_UP_SECONDS):
+                    if keep:
+                        mark = {"metadata": {"annotations": {FAILED_AT: str(int(time.time()))}}}
+                        self._pods.remember(await self._client.patch(POD, namespace, name, mark))
+                    else:
+                        await self._client.delete(POD, namespace, name)
+        finally:
+            del self._running[name]
+            if pod := self._pods.get(namespace, name):
+                self._leftovers.add(pod)
+
+    def _observe(self, old: Obj | None, new: Obj | None, _: Source) -> None:
+        meta = (new or old or {})["metadata"]
+        if outcome := self._running.get(meta["name"]):
+            outcome.see(trouble_of(new) if new else DELETED)
+        elif new and meta["labels"].get(LABEL) == self._fleet and not meta.get("deletionTimestamp"):
+            self._leftovers.add(new)
+        else:
+            self._leftovers.forget(meta["name"])
+
+
+def _slim(pod: Obj, _: Obj | None) -> Obj:
+    metadata = {key: value for key, value in pod["metadata"].items() if key != "managedFields"}
+    return {"metadata": metadata, "status": pod.get("status")}
+
+
+def _printed(job: Job, outcome: Delivery | Trouble) -> Printed:
+    if isinstance(outcome, Trouble):
+        detail = " ".join(Redactor(job.secrets).head(outcome.detail, 1000).split())
+        raise job.failure(f"{outcome.cause}: {detail}" if detail else outcome.cause)
+    status, stdout, stderr = outcome
+    if len(stdout) > MAX_OUTPUT_BYTES:
+        raise job.failure(TOO_MUCH_OUTPUT, stderr)
+    if status:
+        hint = " (killed, as when it runs out of memory)" if status == _KILLED else ""
+        raise job.failure(f"the synthesizer exited with status {status}{hint}", stderr, stdout)
+    return Printed(stdout, stderr)

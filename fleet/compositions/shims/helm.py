@@ -1,0 +1,60 @@
+"""A Helm chart as a synthesizer."""
+
+import base64
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import orjson
+
+from fleet.compositions.shims.tool import manifests_from
+from fleet.errors import UserError
+from fleet.kube.documents import parse_documents
+from fleet.kube.kinds import Obj
+
+VALUES_ENTRY = "values.yaml"
+
+_WANTED_HOOKS = {"pre-install", "post-install", "pre-upgrade", "post-upgrade"}
+
+
+def values_of(inputs: Mapping[str, Obj], values_from: Sequence[str]) -> Obj:
+    """Each input is a value under its key, unless `values_from` names it as holding a values file."""
+    values: Obj = {}
+    for key in values_from:
+        if key in inputs:  # An optional input may be absent.
+            values = _merged(values, _values_file(key, inputs[key]))
+    return values | {key: obj for key, obj in inputs.items() if key not in values_from}
+
+
+def render(chart: str, release: str, namespace: str, values: Obj, flags: Sequence[str]) -> list[Obj]:
+    # The values go through a pipe: a command line is on show to the whole machine.
+    command = ["helm", "template", "--include-crds", f"--namespace={namespace}", *flags, "--values=-"]
+    return list(filter(_is_wanted, manifests_from([*command, "--", release, chart], orjson.dumps(values))))
+
+
+def _is_wanted(obj: Obj) -> bool:
+    """Output is applied at once, which a hook for deletion, rollback or testing must not be."""
+    match obj:
+        case {"metadata": {"annotations": {"helm.sh/hook": str(hooks)}}}:
+            return not _WANTED_HOOKS.isdisjoint(hook.strip() for hook in hooks.lower().split(","))
+    return True
+
+
+def _values_file(key: str, obj: Obj) -> Obj:
+    source = f"{VALUES_ENTRY} of the input {key}"
+    data = obj.get("data")
+    if not (isinstance(data, dict) and isinstance(text := data.get(VALUES_ENTRY), str)):
+        raise UserError(f"the input {key} has no {VALUES_ENTRY} in its data")
+    try:
+        content = base64.b64decode(text, validate=True) if obj.get("kind") == "Secret" else text.encode()
+    except ValueError:
+        raise UserError(f"{source} is not base64") from None
+    documents = parse_documents(content, source) or [{}]
+    if len(documents) > 1 or not isinstance(documents[0], dict):
+        raise UserError(f"{source} must be one mapping")
+    return documents[0]
+
+
+def _merged(under: Any, over: Any) -> Any:
+    if not (isinstance(under, dict) and isinstance(over, dict)):
+        return over
+    return under | {key: _merged(under.get(key), value) for key, value in over.items()}

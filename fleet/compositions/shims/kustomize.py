@@ -1,0 +1,58 @@
+"""A kustomization as a synthesizer."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import orjson
+
+from fleet.compositions.shims.tool import manifests_from
+from fleet.errors import UserError
+from fleet.kube.documents import parse_documents
+from fleet.kube.kinds import Obj
+
+_FILES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
+
+
+def render(directory: Path, inputs: Mapping[str, Obj]) -> list[Obj]:
+    """Only a Component can see what it does not list itself, so only a Component gets the inputs."""
+    directory = directory.resolve()
+    if not _is_component(directory):
+        return _build(directory)
+    with tempfile.TemporaryDirectory(prefix="fleet-kustomize-") as name:
+        overlay = Path(name).resolve()
+        resources = [f"{number}.json" for number in range(len(inputs))]
+        for file, (key, obj) in zip(resources, inputs.items(), strict=True):
+            (overlay / file).write_bytes(orjson.dumps(_as_source(key, obj)))
+        kustomization = {"resources": resources, "components": [os.path.relpath(directory, overlay)]}
+        (overlay / _FILES[0]).write_bytes(orjson.dumps(kustomization))
+        return _build(overlay)
+
+
+def _as_source(key: str, obj: Obj) -> Obj:
+    """Its name is one that the Component can know, and the annotation keeps it out of the output."""
+    metadata = {
+        "name": f"input-{key}",
+        "labels": obj["metadata"].get("labels") or {},
+        "annotations": {"config.kubernetes.io/local-config": "true"},
+    }
+    return obj | {"metadata": metadata}
+
+
+def _is_component(directory: Path) -> bool:
+    for file in (directory / name for name in _FILES):
+        try:
+            documents = parse_documents(file.read_bytes(), str(file))
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except OSError as error:
+            raise UserError(f"cannot read {file}: {error.strerror}") from None
+        return any(isinstance(each, dict) and each.get("kind") == "Component" for each in documents)
+    raise UserError(f"{directory} is not a folder with a {_FILES[0]}")
+
+
+def _build(directory: Path) -> list[Obj]:
+    tool = ["kustomize", "build"] if shutil.which("kustomize") else ["kubectl", "kustomize"]
+    return manifests_from([*tool, str(directory)])

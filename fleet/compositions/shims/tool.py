@@ -1,0 +1,58 @@
+"""What the ready-made synthesizers share: inputs in, a tool's run, and a ResourceList out."""
+
+import os
+import subprocess
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import orjson
+
+from fleet.compositions.api import ENO
+from fleet.errors import UserError
+from fleet.kube.documents import parse_documents
+from fleet.kube.kinds import Obj
+
+# Any other variable may be a tenant's, and these tools take settings from theirs.
+_INHERITED = ("PATH", "HOME", "TMPDIR")
+
+
+class ToolFailed(Exception):
+    """It has said why, on standard error."""
+
+
+def inputs_by_key(resource_list: bytes) -> dict[str, Obj]:
+    documents = parse_documents(resource_list, "standard input") or [{"kind": "ResourceList"}]
+    try:
+        (document,) = documents
+        if document["kind"] == "ResourceList":
+            items = document.get("items") or ()
+            return {str(item["metadata"]["annotations"][ENO + "input-key"]): item for item in items}
+    except (KeyError, TypeError, ValueError):
+        pass
+    raise UserError(f"standard input must be one ResourceList, whose items are annotated {ENO}input-key")
+
+
+def manifests_from(command: Sequence[str], stdin: bytes = b"") -> list[Obj]:
+    env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    try:
+        done = subprocess.run(command, input=stdin, stdout=subprocess.PIPE, env=env, check=False)
+    except OSError as error:
+        raise UserError(f"cannot run {command[0]} ({error.strerror}): it must be on the PATH") from None
+    if done.returncode:
+        raise ToolFailed
+    source = f"the output of {command[0]}"
+    return list(_flattened(parse_documents(done.stdout, source), source))
+
+
+def output_of(items: list[Obj]) -> bytes:
+    return orjson.dumps({"apiVersion": "config.kubernetes.io/v1", "kind": "ResourceList", "items": items})
+
+
+def _flattened(documents: Iterable[Any], source: str) -> Iterator[Obj]:
+    for document in documents:
+        if not isinstance(document, dict):
+            raise UserError(f"{source} holds a document that is not a Kubernetes object")
+        if str(document.get("kind")).endswith("List") and isinstance(document.get("items", 0), list | None):
+            yield from _flattened(document["items"] or (), source)
+        elif document:
+            yield document

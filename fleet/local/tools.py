@@ -1,0 +1,72 @@
+"""Programs beside the control plane's, fetched into the user's cache on first use."""
+
+import logging
+import shutil
+import struct
+from pathlib import Path
+
+from fleet.errors import UserError
+from fleet.local.binaries import cached, from_conda_forge
+from fleet.local.tether import Tether, last_line
+
+log = logging.getLogger(__name__)
+
+_INTERPRETER = 3
+"""The type of the ELF segment that names a dynamic loader."""
+
+# With package lists of its own, apt needs no root and installs nothing.
+_FROM_APT = """
+set -e
+cd "$0"
+if ! apt-get download busybox-static; then
+  mkdir -p lists/partial
+  set -- -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD"
+  apt-get "$@" update
+  apt-get "$@" download busybox-static
+fi
+dpkg-deb --extract busybox-static_*.deb package
+mkdir -p prefix/bin
+find package -type f -path '*bin/busybox' -exec cp {} prefix/bin ';'
+test -x prefix/bin/busybox
+"""
+
+
+def helm() -> Path:
+    return conda_program("helm", "kubernetes-helm", "3.19.0")
+
+
+def bubblewrap() -> Path:
+    return conda_program("bwrap", "bubblewrap", "0.11.1")
+
+
+def conda_program(program: str, package: str, version: str) -> Path:
+    def download(staging: Path, tether: Tether) -> None:
+        log.info("Fetching %s %s into %s (once)", package, version, staging.parent)
+        if fault := from_conda_forge([f"{package}=={version}"], staging, tether):
+            raise UserError(f"cannot fetch {package} from conda-forge ({fault}): check the network")
+
+    return cached(f"{package}-{version}", [program], download) / program
+
+
+def static_busybox() -> Path:
+    """The machine's own if it needs no libraries, else the distribution's: conda-forge has none."""
+    if (own := shutil.which("busybox")) and _is_static(Path(own)):
+        return Path(own)
+    return cached("busybox-static", ["busybox"], _download_busybox) / "busybox"
+
+
+def _download_busybox(staging: Path, tether: Tether) -> None:
+    log.info("Fetching busybox-static with apt into %s (once)", staging.parent)
+    if tether.spawn(["/bin/sh", "-c", _FROM_APT, str(staging)], staging / "log").wait():
+        raise UserError(
+            f"cannot fetch busybox-static with apt ({last_line(staging / 'log')}): "
+            "put a statically linked busybox on the PATH"
+        )
+
+
+def _is_static(program: Path) -> bool:
+    data = program.read_bytes()
+    if not data.startswith(b"\x7fELF\x02\x01"):
+        return False
+    table, size, count = struct.unpack_from("<Q14xHH", data, 32)
+    return all(struct.unpack_from("<I", data, table + n * size)[0] != _INTERPRETER for n in range(count))
