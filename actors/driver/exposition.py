@@ -2,12 +2,19 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from typing import Final
 
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from actors.driver.board import Board
 from actors.messages import Summary
+
+UNEXPOSED: Final = "~"
+"""Begins the name of a tally whose labels are free text, and so must not become series."""
+
+_FREE_PERMITS: Final = {"syntheses": "eno_free_synthesis_slots"}
+"""Limits whose free permits had a name before Fleet, which alerts rely on."""
 
 
 class Exposition:
@@ -16,6 +23,13 @@ class Exposition:
         self._leading = leading
 
     def collect(self) -> Iterator[Metric]:
+        for metric in self._metrics():
+            # Some inherited gauges are named like counters. Prometheus's linter allows that without a type.
+            if metric.type == "gauge" and metric.name.endswith(("_total", "_count")):
+                metric.type = "unknown"
+            yield metric
+
+    def _metrics(self) -> Iterator[Metric]:
         board = self._board
         yield from board.sums.collect()
         yield GaugeMetricFamily("fleet_leader", "Whether this driver leads.", self._leading)
@@ -28,7 +42,8 @@ class Exposition:
         yield restarts
         if board.summary:
             yield from _fleet(board.summary)
-            yield from (_tally(name, counts) for name, counts in board.summary.figures.tallies.items())
+            tallies = board.summary.figures.tallies
+            yield from (_tally(name, tallies[name]) for name in tallies if not name.startswith(UNEXPOSED))
 
 
 def _fleet(summary: Summary) -> Iterator[Metric]:
@@ -53,6 +68,11 @@ def _fleet(summary: Summary) -> Iterator[Metric]:
         for key, thing in things.items():
             gauge.add_metric([key], getattr(thing, field))
         yield gauge
+    for name, limit in figures.limits.items():
+        if name in _FREE_PERMITS:
+            yield GaugeMetricFamily(
+                _FREE_PERMITS[name], "Permits that are free.", max(limit.size - limit.used, 0)
+            )
 
 
 def _tally(name: str, counts: Mapping[str, int]) -> Metric:
