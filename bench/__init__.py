@@ -4,6 +4,7 @@ from typing import Final
 
 SUITES: Final = (
     "converge",
+    "flux",
     "placement",
 )
 """Each names a module of this package that defines `SUITE`, a `bench.suite.Suite`."""
