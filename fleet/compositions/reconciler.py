@@ -22,6 +22,7 @@ from fleet.compositions.applying import plan
 from fleet.compositions.applying.agenda import Agenda
 from fleet.compositions.applying.sweep import Sweep
 from fleet.compositions.applying.visits import Visitor
+from fleet.compositions.census import Census
 from fleet.compositions.context import Context
 from fleet.compositions.dependencies import Dependencies
 from fleet.compositions.options import Options
@@ -61,6 +62,7 @@ class CompositionReconciler(Reconciler[Composition]):
         self.labels = options.composition_label_selector
         self.stored = Stored(engine, engine.reconcile(self), Composition)
         self._engine = engine
+        self._census = Census(engine)
         self._context = Context(
             engine=engine,
             options=options,
@@ -90,6 +92,7 @@ class CompositionReconciler(Reconciler[Composition]):
             self._dispatcher.observe,
             self._dependencies.observe,
             self._watchdog.observe,
+            self._census.observe,
         ]
 
     def parse(self, obj: Obj) -> Composition:
@@ -270,6 +273,7 @@ class CompositionReconciler(Reconciler[Composition]):
         return self._context.synthesizers.get("", composition.spec.synthesizer.name)
 
     def _synthesizer_changed(self, old: Synthesizer | None, new: Synthesizer | None, source: Source) -> None:
+        self._census.observe_synthesizer(old, new)
         either = new or old
         versions = {s and (s.metadata.uid, s.metadata.generation) for s in (old, new)}
         if either and len(versions) > 1:

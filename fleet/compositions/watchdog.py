@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from fleet.compositions import metrics
+from fleet.compositions import tallies
 from fleet.compositions.api import ENO, Composition, Synthesizer
 from fleet.compositions.status import Phase
 from fleet.engine.engine import Engine
@@ -24,8 +24,8 @@ class Watchdog:
     def __init__(self, engine: Engine, threshold: float) -> None:
         self._workers = engine.workers
         self._threshold = threshold
-        self._by_status = engine.tally(metrics.BY_STATUS)
-        self._stuck_counts = engine.tally(metrics.STUCK)
+        self._by_status = engine.tally(tallies.BY_STATUS)
+        self._stuck_counts = engine.tally(tallies.STUCK)
         self._stuck: dict[Key, str] = {}
 
     def observe(self, key: Key, old: Composition | None, new: Composition | None) -> None:

@@ -1,7 +1,7 @@
 """The counts of compositions by status, and of those that are stuck."""
 
 from fleet.compositions.api import COMPOSITION, SYNTHESIZER
-from fleet.compositions.metrics import BY_STATUS, STUCK
+from fleet.compositions.tallies import BY_STATUS, STUCK
 from fleet.kube.errors import Unreachable
 from support.shard import generous_desk
 from support.tenant import config_map, eno
@@ -10,7 +10,7 @@ from support.waiting import eventually
 
 async def tallied(engine, name, expected):
     def agrees():
-        assert engine.tallies()[name] == expected
+        assert +engine.tally(name) == expected
         return True
 
     await eventually(agrees)
