@@ -74,6 +74,8 @@ class Figures(msgspec.Struct, frozen=True):
     limits: dict[str, LimitFigures] = {}
     paces: dict[str, PaceFigures] = {}
     tallies: Tallies = {}
+    loads: dict[int, float] = {}
+    """The load score of each ready shard, by its slot."""
 
 
 class DriverNote(_Note, frozen=True, kw_only=True):

@@ -233,6 +233,7 @@ class Coordinator:
             limits=limits,
             paces={name: PaceFigures(pacer.interval, pacer.waiting) for name, pacer in self.pacers.items()},
             tallies=self._totals,
+            loads={shard.slot: shard.load for shard in shards},
         )
         self._sequence += 1
         dismissed = frozenset(self.membership.dismissed)

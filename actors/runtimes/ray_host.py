@@ -34,7 +34,7 @@ def main(folder: Path) -> None:
     node.kill_dashboard(check_alive=False)
     print(node.gcs_address, file=answer, flush=True)
     while not node.dead_processes():
-        time.sleep(1)
+        time.sleep(2)
     vanish(folder)
 
 

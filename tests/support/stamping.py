@@ -2,6 +2,7 @@
 
 import os
 import sys
+import uuid
 from dataclasses import dataclass
 
 import msgspec
@@ -10,6 +11,7 @@ from fleet.engine.controller import Controller, Need
 from fleet.engine.reconciler import Reconciler
 from fleet.kube.kinds import CONFIG_MAP
 from fleet.kube.meta import Partial
+from support.waiting import eventually
 
 LABEL = "fleet.test/stamp"
 
@@ -73,3 +75,17 @@ class _Stamper(Reconciler):
 async def create_sheet(client, namespace, name, group):
     metadata = {"name": name, "namespace": namespace, "labels": {LABEL: group}}
     await client.create(CONFIG_MAP, {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})
+
+
+async def stamps(client, namespace, count):
+    """Creates sheets in the group named after the namespace, and returns what is stamped on them."""
+    names = [f"sheet-{uuid.uuid4().hex[:8]}" for _ in range(count)]
+    for name in names:
+        await create_sheet(client, namespace, name, namespace)
+
+    async def stamped():
+        sheets = [await client.get(CONFIG_MAP, namespace, name) for name in names]
+        assert all("data" in sheet for sheet in sheets)
+        return [sheet["data"] for sheet in sheets]
+
+    return await eventually(stamped, 120)

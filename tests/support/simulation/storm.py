@@ -1,0 +1,134 @@
+"""One seeded run: steady change and random faults, then calm, in which the fleet must converge.
+
+Replay one with its log: `PYTHONPATH=tests python -m support.simulation.storm SEED`.
+"""
+
+import logging
+import sys
+
+from actors.coordinator.member import EVERYTHING
+from support.simulation.server import BrokenPromise
+from support.simulation.world import World
+
+log = logging.getLogger(__name__)
+
+_STORM_SECONDS = 40
+_CALM_SECONDS = 240
+
+
+class Storm:
+    def __init__(self, world):
+        self.world = world
+        self.random = world.random
+
+    def blow(self):
+        faults = [self.kill, self.kill, self.freeze, self.freeze, self.cut_off, self.take_offline]
+        faults += [self.outage, self.stop_driver, self.shift_load, self.shift_load]
+        when = self.random.uniform(1, 8)
+        while when < _STORM_SECONDS:
+            self.world.loop.outside(when, self.random.choice(faults))
+            # Faults come in bursts, so that one meets the recovery from another.
+            when += self.random.choice([0.05, 0.5, 2, 4, 8, 12]) * self.random.uniform(0.5, 1.5)
+        for _ in range(_STORM_SECONDS):
+            root = self.random.choice(self.world.server.roots)
+            self.world.loop.outside(self.random.uniform(0, _STORM_SECONDS), self.world.disturb, root)
+
+    def kill(self):
+        if victim := self._victim("killing"):
+            victim.process.kill()
+
+    def freeze(self):
+        if victim := self._victim("freezing"):
+            victim.process.frozen = True
+            self._after_a_while(victim.process.thaw)
+
+    def cut_off(self):
+        """A lost node: the runtime gives the actor up, perhaps, but it runs on."""
+        if (victim := self._victim("cutting off")) and victim not in self.world.drivers:
+            victim.process.cut_off = True
+            self._after_a_while(lambda: victim.lose(proven=False))
+
+    def take_offline(self):
+        if victim := self._victim("taking offline"):
+            victim.process.offline = True
+            self._after_a_while(lambda: setattr(victim.process, "offline", False))
+
+    def outage(self):
+        log.info("the API server goes down")
+        self.world.server.down = True
+        self._after_a_while(lambda: setattr(self.world.server, "down", False))
+
+    def stop_driver(self):
+        if leader := self.world.leader:
+            log.info("stopping the driver")
+            leader.process.later(0, leader.stop)
+
+    def shift_load(self):
+        log.info("shifting the load")
+        self.world.objects[:] = self.random.randrange(5)
+        start = self.random.randrange(4)
+        self.world.objects[start:512:4] *= 2
+
+    def start_driver(self):
+        self.world.start_driver().process.on_exit.append(lambda: self._after_a_while(self.start_driver))
+
+    def _victim(self, doing):
+        world = self.world
+        drivers = [driver for driver in world.drivers if not driver.process.dead]
+        if victims := self.random.choice(
+            [world.living(True), world.living(True), world.living(False), drivers]
+        ):
+            victim = self.random.choice(victims)
+            log.info("%s %s", doing, "a driver" if victim in drivers else victim.role.name)
+            return victim
+        return None
+
+    def _after_a_while(self, callback):
+        self.world.loop.outside(self.random.choice([0.3, 3, 12, 18, 25]), callback)
+
+
+def weather(seed):
+    """Raises BrokenPromise if one was. Returns the dispatches, which are the same for the same seed."""
+    shards, limit, interval = [2, 3, None][seed % 3], [1, 2, 3, 5][seed % 4], [9, 9, 2, 2, 2][seed % 5]
+    sizing = {"shards": shards, "max_shards": 4, "objects_per_shard": 1100, "shrink_after": 3}
+    with World(seed, limit=limit, interval=interval, **sizing) as world:
+        random, server, storm = world.random, world.server, Storm(world)
+        world.noise = random.choice([0, 0.02, 0.15])
+        server.flakiness = random.choice([0, 0.02, 0.1])
+        world.machines = random.choice([1, 3])
+        world.listing = random.choice([0.1, 3])
+        world.durations = [0.1, 0.5, 3, 8]
+        world.lingering = [0.01, 0.01, 25]
+        for _ in range(random.choice([1, 2])):
+            storm.start_driver()
+        for root in server.roots:
+            world.disturb(root)
+        storm.blow()
+        try:
+            world.loop.run(_STORM_SECONDS)
+            world.noise = server.flakiness = 0
+            world.durations = [0.1]
+            if not world.loop.run(_CALM_SECONDS, until=lambda: _whole(world)):
+                raise BrokenPromise("the fleet did not converge again")
+        except BrokenPromise as broken:
+            raise BrokenPromise(f"seed {seed}, {broken}") from None
+        return server.dispatches
+
+
+def _whole(world):
+    if not world.converged() or world.leader.board.summary.figures.limits["work"].used:
+        return False
+    writers = [each.work for each in world.living(shards=True) if each.work and each.work.could_write()]
+    return frozenset().union(*(work.active for work in writers)) == EVERYTHING
+
+
+if __name__ == "__main__":
+    import asyncio
+
+    def stamp(record):
+        record.at = asyncio.get_running_loop().time()
+        return True
+
+    logging.basicConfig(level=logging.INFO, format="%(at)7.2f %(message)s")
+    logging.getLogger().handlers[0].addFilter(stamp)
+    print(len(weather(int(sys.argv[1]))), "dispatches, and every promise kept")
