@@ -13,3 +13,8 @@ def alive(processes):
             if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
                 running.append(process)
     return running
+
+
+def with_argument(word):
+    """The running processes that have this word as one of their arguments."""
+    return alive(each for each in psutil.process_iter(["cmdline"]) if word in (each.info["cmdline"] or ()))
