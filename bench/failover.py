@@ -1,0 +1,108 @@
+"""How long the tenants of a killed or frozen shard go unserved."""
+
+import asyncio
+import signal
+from time import monotonic
+
+import psutil
+import uvloop
+
+from actors.ledger import Ledger, read_fleet
+from actors.settings import Settings
+from bench import workload
+from bench.population import check_converged, converge, tenanted
+from bench.suite import Run, Size, Suite
+from bench.testbed import Testbed, for_each
+from fleet.compositions.api import COMPOSITION
+from fleet.engine.cache import name_of
+from fleet.engine.partitions import CLUSTER, COUNT, partition_of
+from fleet.kube.kinds import CONFIG_MAP, Obj
+
+TARGET_SECONDS = 5
+PROBES = 10
+"""How many of the lost shard's tenants are asked for something. More would measure the API server's rate."""
+PATIENCE_SECONDS = 300
+
+
+def measure(run: Run, *, compositions: int, tenants: int, shards: int, lease: int) -> None:
+    killed, frozen = uvloop.run(_outages(run, compositions, min(tenants, compositions), shards, lease))
+    run.record("served again after SIGKILL", killed, "s", at_most=TARGET_SECONDS)
+    run.record("served again after SIGSTOP", frozen, "s", at_most=lease + TARGET_SECONDS)
+
+
+async def _outages(run: Run, count: int, tenants: int, shards: int, lease: int) -> list[list[float]]:
+    population = [workload.composition(index, tenants) for index in range(count)]
+    # Starting Ray would be most of a quick run.
+    flags = ["--runtime", "process" if run.quick else "ray", "--shards", str(shards), *workload.FLAGS]
+    flags += ["--lease-duration", f"{lease}s", "--concurrency-limit", "100"]
+    seconds: dict[signal.Signals, list[float]] = {signal.SIGKILL: [], signal.SIGSTOP: []}
+    async with tenanted(tenants) as bed, bed.fleet(*flags) as fleet:
+        await converge(run, bed, fleet, population)
+        for index in run.rounds("killing a shard, and freezing one"):
+            for fault, samples in seconds.items():
+                ledger = await fleet.during(_at_rest(bed, shards), PATIENCE_SECONDS)
+                pid, probes = _victim(ledger, tenants, f"{fault.name.lower()}-{index}")
+                samples.append(await fleet.during(_outage(bed, pid, fault, probes), PATIENCE_SECONDS + lease))
+        await check_converged(run, bed)
+    return list(seconds.values())
+
+
+def _victim(ledger: Ledger, tenants: int, name: str) -> tuple[int, list[Obj]]:
+    """A shard's pid, and new compositions for some of its tenants.
+
+    It is the shard that also runs intake, unless that has no tenants, since its loss is the worst.
+    """
+    candidates = [workload.composition(index, tenants, name) for index in range(tenants)]
+    choices = [
+        (shard.note.process.pid, own[:: max(len(own) // PROBES, 1)][:PROBES])
+        for shard in sorted(ledger.shards, key=lambda shard: CLUSTER not in shard.note.partitions)
+        if (own := [each for each in candidates if partition_of(*name_of(each)) in shard.note.partitions])
+    ]
+    return choices[0]
+
+
+async def _outage(bed: Testbed, pid: int, fault: signal.Signals, probes: list[Obj]) -> float:
+    """From the signal until each probed tenant has a new composition Ready, and a deleted resource back."""
+    deleted = [name_of(workload.resources(name_of(probe)[0], "app-0")[0]) for probe in probes]
+    start = monotonic()
+    psutil.Process(pid).send_signal(fault)
+    await for_each(deleted, lambda name: bed.client.delete(CONFIG_MAP, *name))
+    await for_each(probes, lambda probe: bed.client.create(COMPOSITION, probe))
+    for name in deleted:
+        while not await bed.client.find(CONFIG_MAP, *name):
+            await asyncio.sleep(0.05)
+    for probe in probes:
+        while _phase(await bed.client.get(COMPOSITION, *name_of(probe))) != "Ready":
+            await asyncio.sleep(0.05)
+    return monotonic() - start
+
+
+async def _at_rest(bed: Testbed, shards: int) -> Ledger:
+    """Waits until the Leases have twice shown the same full set of shards, with nothing queued."""
+    before = None
+    while True:
+        ledger = await read_fleet(bed.client, Settings.namespace)
+        working = [shard for shard in ledger.shards if shard.note.ready]
+        whole = len(working) == len(ledger.shards) == shards and sum(s.partitions for s in working) == COUNT
+        idle = ledger.driver and not any(ledger.driver.figures.tallies.get("queue", {}).values())
+        holdings = [shard.note.partitions for shard in working] if whole and idle else None
+        if holdings and holdings == before:
+            return ledger
+        before = holdings
+        await asyncio.sleep(1.5)
+
+
+def _phase(composition: Obj) -> str:
+    return str(composition.get("status", {}).get("simplified", {}).get("status"))
+
+
+SUITE = Suite(
+    "How soon the tenants of a killed or a frozen shard are served again.",
+    measure,
+    sizes={
+        "compositions": Size("How many compositions the fleet holds.", 10_000, quick=20),
+        "tenants": Size("How many namespaces they are spread over.", 1000, quick=10),
+        "shards": Size("How many shards run.", 4, quick=2, least=2, most=64),
+        "lease": Size("The Lease duration, in seconds.", 15, quick=3, most=3600),
+    },
+)
