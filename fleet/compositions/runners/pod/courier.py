@@ -33,7 +33,7 @@ _CONNECT_SECONDS = 5
 _SILENCE_SECONDS = 30
 
 
-class _Refusal(Exception):
+class Refusal(Exception):
     pass
 
 
@@ -43,13 +43,13 @@ def heading(parts: Sequence[bytes] = (), **fields: Any) -> bytes:
 
 def _fetch(ticket: dict[str, Any]) -> int:
     if not (shell := shutil.which(SHELL)):
-        raise _Refusal(f"there is no {SHELL} on the PATH; --synthesis-image must be Fleet's image")
+        raise Refusal(f"there is no {SHELL} on the PATH; --synthesis-image must be Fleet's image")
     shutil.copyfile(shell, SHARED / SHELL)
     (SHARED / SHELL).chmod(0o555)
     (SHARED / "tmp").mkdir()
     for name in ("stdout", "stderr"):
         os.mkfifo(SHARED / f"{name}.pipe")
-    for name, content in zip(("variables", "stdin"), _exchange(ticket, verb="fetch"), strict=True):
+    for name, content in zip(("variables", "stdin"), exchange(ticket, verb="fetch"), strict=True):
         (SHARED / name).write_bytes(content)
     return 0
 
@@ -57,7 +57,7 @@ def _fetch(ticket: dict[str, Any]) -> int:
 def _deliver(ticket: dict[str, Any]) -> int:
     status = int(_read("status", 8))
     parts = _read("stdout", MAX_OUTPUT_BYTES + 1), _read("stderr", MAX_STDERR_BYTES)
-    _exchange(ticket, parts, verb="deliver", status=status)
+    exchange(ticket, parts, verb="deliver", status=status)
     print(f"The synthesizer ended with status {status}.")
     return status
 
@@ -66,20 +66,20 @@ def _read(name: str, limit: int) -> bytes:
     """The synthesizer could have left a link to the ticket in the file's place."""
     with os.fdopen(os.open(SHARED / name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
         if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-            raise _Refusal(f"the synthesizer replaced {SHARED / name}")
+            raise Refusal(f"the synthesizer replaced {SHARED / name}")
         return file.read(limit)
 
 
-def _exchange(ticket: dict[str, Any], parts: Sequence[bytes] = (), **fields: Any) -> list[bytes]:
+def exchange(ticket: dict[str, Any], parts: Sequence[bytes] = (), **fields: Any) -> list[bytes]:
     with connect(ticket) as connection, connection.makefile("rb") as stream:
         for piece in (heading(parts, token=ticket["token"], **fields), *parts):
             connection.sendall(piece)
         if not (line := stream.readline(MAX_LINE_BYTES)):
-            raise _Refusal("the shard refused the token: it was used already, or the synthesis is over")
+            raise Refusal("the shard refused the token: it was used already, or the synthesis is over")
         sizes = json.loads(line)["sizes"]
         received = [stream.read(size) for size in sizes]
     if list(map(len, received)) != sizes:
-        raise _Refusal("the shard hung up halfway")
+        raise Refusal("the shard hung up halfway")
     return received
 
 
@@ -90,7 +90,7 @@ def connect(ticket: dict[str, Any]) -> ssl.SSLSocket:
     connection = context.wrap_socket(_reach(ticket["host"], ticket["port"]))
     if hashlib.sha256(connection.getpeercert(binary_form=True) or b"").hexdigest() != ticket["certificate"]:
         connection.close()
-        raise _Refusal(f"what answers at {ticket['host']} is not the shard that started this Pod")
+        raise Refusal(f"what answers at {ticket['host']} is not the shard that started this Pod")
     return connection
 
 
@@ -101,7 +101,7 @@ def _reach(host: str, port: int) -> socket.socket:
             plain = socket.create_connection((host, port), timeout=_CONNECT_SECONDS / 2)
         except OSError as error:
             if time.monotonic() > deadline:
-                raise _Refusal(
+                raise Refusal(
                     f"cannot reach the shard at {host}, port {port} ({error.strerror or error}); "
                     "check --synthesis-address and the network policies"
                 ) from None
@@ -115,9 +115,9 @@ def _main(verb: str) -> int | str:
     try:
         ticket = json.loads(TICKET.read_bytes())
         if ticket["version"] != VERSION:
-            raise _Refusal("--synthesis-image holds another version of Fleet than the shard runs")
+            raise Refusal("--synthesis-image holds another version of Fleet than the shard runs")
         return {"fetch": _fetch, "deliver": _deliver}[verb](ticket)
-    except (_Refusal, OSError) as error:
+    except (Refusal, OSError) as error:
         return str(error)
     except ValueError:
         return "the synthesizer's exit status, or the shard's answer, is damaged"

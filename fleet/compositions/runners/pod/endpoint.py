@@ -20,7 +20,7 @@ from fleet.engine.workers import end_tasks
 from fleet.kube.kinds import Obj
 
 GREETING_SECONDS = 10
-"""For the handshake, and again for showing a token. After that the synthesis's own timeout is the bound."""
+"""For the handshake, for showing a token, and for hanging up. The synthesis's timeout bounds the rest."""
 
 
 class Delivery(NamedTuple):
@@ -109,7 +109,8 @@ class Endpoint:
                     errand.connections.append(writer)
                     await _carry_out(errand, request, reader, writer)
                     # The courier hangs up first, so that nothing still buffered here is cut off.
-                    await reader.read(1)
+                    async with asyncio.timeout(None if writer in errand.connections else GREETING_SECONDS):
+                        await reader.read(1)
         finally:
             writer.transport.abort()
 
@@ -127,6 +128,7 @@ async def _carry_out(
         raise ValueError("more than a courier sends")
     delivery = Delivery(request.status, await reader.readexactly(stdout), await reader.readexactly(stderr))
     writer.write(courier.heading())
+    errand.connections.remove(writer)  # The delivery ends the errand, which must not cut off the receipt.
     errand.delivered(delivery)
 
 

@@ -28,12 +28,16 @@ class Leftovers:
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._due: asyncio.Queue[tuple[Obj, int]] = asyncio.Queue()
 
-    def add(self, pod: Obj) -> None:
+    def add(self, pod: Obj, *, inherited: bool = False) -> None:
         """Replaces what was known of it."""
         meta = pod["metadata"]
         failed_at = (meta.get("annotations") or {}).get(FAILED_AT, "")
         age = time.time() - int(failed_at) if failed_at.isdecimal() and len(failed_at) < 20 else self._keep
-        self._schedule(meta, max(self._keep - max(age, 0), _SETTLE_SECONDS), 0)
+        self._schedule(meta, max(self._keep - max(age, 0), 0 if inherited else _SETTLE_SECONDS), 0)
+
+    async def cleared(self) -> None:
+        """Returns once each Pod that is due has been deleted, or that has failed."""
+        await self._due.join()
 
     def forget(self, name: str) -> None:
         if timer := self._timers.pop(name, None):
@@ -53,11 +57,15 @@ class Leftovers:
                     log.warning("Cannot delete the synthesis Pod %s: %s", meta["name"], error)
                 if meta["name"] not in self._timers:
                     self._schedule(meta, _RETRY.after(failures + 1), failures + 1)
+            self._due.task_done()
 
     def _schedule(self, meta: Obj, seconds: float, failures: int) -> None:
         def fall_due() -> None:
-            del self._timers[meta["name"]]
+            self.forget(meta["name"])
             self._due.put_nowait((meta, failures))
 
-        self.forget(meta["name"])
-        self._timers[meta["name"]] = asyncio.get_running_loop().call_later(seconds, fall_due)
+        if seconds:
+            self.forget(meta["name"])
+            self._timers[meta["name"]] = asyncio.get_running_loop().call_later(seconds, fall_due)
+        else:
+            fall_due()

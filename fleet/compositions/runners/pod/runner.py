@@ -20,8 +20,8 @@ from fleet.engine.engine import Engine
 from fleet.kube.errors import KubeError
 from fleet.kube.kinds import SECRET, Obj
 
-PATIENCE_SECONDS = 5
-"""How long a Pod may be unschedulable: the scheduler may be making room for it."""
+PATIENCE = 0.5
+"""For how much of the timeout a Pod may be unschedulable: a scheduler or an autoscaler may be making room."""
 _CLEAN_UP_SECONDS = 3
 _KILLED = 128 + 9
 
@@ -29,7 +29,8 @@ _KILLED = 128 + 9
 class _Outcome:
     """The first of a Pod's delivery and its trouble."""
 
-    def __init__(self) -> None:
+    def __init__(self, patience: float) -> None:
+        self._patience = patience
         self.settled: asyncio.Future[Delivery | Trouble] = asyncio.get_running_loop().create_future()
         self._waiting: asyncio.TimerHandle | None = None
 
@@ -45,7 +46,7 @@ class _Outcome:
         elif not trouble.may_pass:
             self.settle(trouble)
         elif self._waiting is None:
-            self._waiting = self.settled.get_loop().call_later(PATIENCE_SECONDS, self.settle, trouble)
+            self._waiting = self.settled.get_loop().call_later(self._patience, self.settle, trouble)
 
 
 class PodRunner:
@@ -66,8 +67,10 @@ class PodRunner:
         job.check_command()
         parcel = variables_file(job.variables()), job.input
         await self._listen()
+        # A dead shard's Pod goes before the one that takes over its permit comes.
+        await self._leftovers.cleared()
         name, keep = pod_name(job), False
-        outcome = self._running[name] = _Outcome()
+        outcome = self._running[name] = _Outcome(PATIENCE * self._timeout)
         try:
             with self._endpoint.errand(parcel, outcome.settle) as ticket:
                 await self._start(job, ticket)
@@ -116,12 +119,12 @@ class PodRunner:
             if pod := self._pods.get(namespace, name):
                 self._leftovers.add(pod)
 
-    def _observe(self, old: Obj | None, new: Obj | None, _: Source) -> None:
+    def _observe(self, old: Obj | None, new: Obj | None, source: Source) -> None:
         meta = (new or old or {})["metadata"]
         if outcome := self._running.get(meta["name"]):
             outcome.see(trouble_of(new) if new else DELETED)
         elif new and meta["labels"].get(LABEL) == self._fleet and not meta.get("deletionTimestamp"):
-            self._leftovers.add(new)
+            self._leftovers.add(new, inherited=source is Source.LIST)
         else:
             self._leftovers.forget(meta["name"])
 
