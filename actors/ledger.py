@@ -91,7 +91,7 @@ _N = TypeVar("_N", bound=_Note)
 
 
 def encode(note: _Note) -> str:
-    return msgspec.json.encode(note, order="deterministic").decode()
+    return msgspec.json.encode(note).decode()
 
 
 def decode(lease: Lease, shape: type[_N]) -> _N | None:

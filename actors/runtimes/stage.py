@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from functools import partial
 from typing import TypeAlias
 
 from actors.coordinator.shell import CoordinatorShell
@@ -28,6 +29,10 @@ class Stage:
         """Takes a message, and returns the reply if there is one."""
         self._role = role
         self._post = post
+        # Its name in the User-Agent lets an audit log say which shard made a request.
+        self._connect = partial(
+            connect, role.settings.cluster, observe=count_request, agent=f"fleet/{role.name}"
+        )
 
     async def run(self) -> None:
         """Never raises: a failure is logged, and the driver starts a replacement."""
@@ -36,7 +41,7 @@ class Stage:
         logs.configure(settings.log_level, settings.log_format, title)
         try:
             # The Leases have a connection of their own, which no backlog of other requests can delay.
-            async with connect(settings.cluster, observe=count_request) as client:
+            async with self._connect() as client:
                 world = Surroundings(Leases(client, settings.namespace, role.policy.timing.request))
                 await (self._coordinate(world) if role.slot is None else self._serve(world))
         except UserError as error:
@@ -65,7 +70,7 @@ class Stage:
             shell.receive(message)
             return None
 
-        async with connect(settings.cluster, gate=shell.gate, observe=count_request) as client:
+        async with self._connect(gate=shell.gate) as client:
 
             def share_qps(shards: int) -> None:
                 client.qps = settings.qps / shards
