@@ -1,0 +1,58 @@
+{{/* The flags that follow from the chart's own values, as a YAML map. */}}
+{{- define "fleet.ownFlags" -}}
+{{- $controllers := list -}}
+{{- range $name := list "compositions" "flux" "rivven" -}}
+{{- if (get $.Values $name).enabled }}{{ $controllers = append $controllers $name }}{{ end -}}
+{{- end -}}
+{{- $controllers = concat $controllers (.Values.customControllers | default list) -}}
+controllers: {{ join "," $controllers | required "enable compositions, flux or rivven, or name customControllers" | quote }}
+namespace: {{ quote .Release.Namespace }}
+listen: "[$(POD_IP)]:8080"
+runtime: {{ .Values.ray.enabled | ternary "ray" "process" }}
+{{- if .Values.ray.enabled }}
+ray-address: {{ include "fleet.rayAddress" . | quote }}
+{{- end }}
+{{- if .Values.compositions.enabled }}
+runner: {{ .Values.compositions.runner }}
+{{- end }}
+{{- with include "fleet.synthesisNamespace" . }}
+synthesis-namespace: {{ quote . }}
+synthesis-image: {{ include "fleet.image" $ | quote }}
+synthesis-service-account: {{ include "fleet.globalName" $ }}-synthesis
+synthesis-address: auto
+synthesis-ports: {{ with include "fleet.shardPorts" $ | fromYaml }}{{ .port }}-{{ .endPort }}{{ end }}
+{{- end }}
+{{- if .Values.flux.enabled }}
+flux-namespace: {{ quote .Values.flux.namespace }}
+{{- end }}
+{{- if include "fleet.webhookName" . }}
+webhook-listen: "[$(POD_IP)]:9443"
+webhook-cert-dir: /run/webhook
+{{- end }}
+{{- end }}
+
+{{/* Where shards listen for their synthesis Pods: a port for each that one Pod could hold. */}}
+{{- define "fleet.shardPorts" -}}
+{port: 20000, endPort: 21023}
+{{- end }}
+
+{{- define "fleet.arguments" -}}
+{{- $own := include "fleet.ownFlags" . | fromYaml -}}
+- run
+{{- range $name, $value := $own }}
+- {{ printf "--%s=%s" $name $value | quote }}
+{{- end }}
+{{- range $name, $value := .Values.flags }}
+{{- if hasKey $own $name }}
+{{- fail (printf "flags.%s: the chart sets this flag itself, to %s" $name (get $own $name)) }}
+{{- else if kindIs "bool" $value }}
+{{- if $value }}
+- --{{ $name }}
+{{- end }}
+{{- else if not (kindIs "invalid" $value) }}
+{{- /* As JSON, a million is not 1e+06. A single $ could be taken for a variable by the kubelet. */}}
+{{- $text := kindIs "slice" $value | ternary (join "," $value) (kindIs "string" $value | ternary $value (toJson $value)) }}
+- {{ printf "--%s=%s" $name $text | replace "$" "$$" | toJson }}
+{{- end }}
+{{- end }}
+{{- end }}

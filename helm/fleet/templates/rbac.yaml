@@ -1,0 +1,105 @@
+{{- if .Values.rbac.create }}
+{{- $flags := .Values.flags | default dict }}
+{{ include "fleet.role" (list . "leases" .Release.Namespace) }}
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, create, patch, delete]
+
+{{ include "fleet.role" (list . "engine") }}
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get, list, watch]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+
+{{- with get $flags "yield-to" }}
+{{- $lease := toString . | splitList "/" }}
+{{- if ne (len $lease) 2 }}{{ fail "flags.yield-to must name a Lease as NAMESPACE/NAME" }}{{ end }}
+{{ include "fleet.role" (list $ "yield" (first $lease)) }}
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get]
+{{- end }}
+
+{{- if and .Values.rbac.apply (or .Values.compositions.enabled .Values.customControllers) }}
+{{ include "fleet.role" (list . "apply") }}
+  {{- toYaml .Values.rbac.apply | nindent 2 }}
+{{- end }}
+
+{{- if .Values.compositions.enabled }}
+{{ include "fleet.role" (list . "compositions") }}
+  - apiGroups: [eno.azure.io]
+    resources: [synthesizers]
+    verbs: [get, list, watch]
+  - apiGroups: [eno.azure.io]
+    resources: [symphonies]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [eno.azure.io]
+    resources: [compositions, resourceslices]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [eno.azure.io]
+    resources: [compositions/status, resourceslices/status, symphonies/status]
+    verbs: [update]
+  # Some clusters ask for this before an owner reference may block the owner's deletion.
+  - apiGroups: [eno.azure.io]
+    resources: [compositions/finalizers, symphonies/finalizers]
+    verbs: [update]
+{{- end }}
+
+{{- with include "fleet.synthesisNamespace" . }}
+{{ include "fleet.role" (list $ "synthesis" .) }}
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+{{- end }}
+
+{{- if .Values.flux.enabled }}
+{{ include "fleet.role" (list . "flux") }}
+  - apiGroups: [helm.toolkit.fluxcd.io]
+    resources: [helmreleases]
+    verbs: [list, watch, patch]
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [patch]
+
+{{ include "fleet.role" (list . "flux-shards" .Values.flux.namespace) }}
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, create, patch]
+{{- end }}
+
+{{- if .Values.rivven.enabled }}
+{{ include "fleet.role" (list . "rivven") }}
+  - apiGroups: [rivven.hupe1980.github.io]
+    resources: [rivvenclusters]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [rivven.hupe1980.github.io]
+    resources: [rivvenclusters/status]
+    verbs: [patch]
+  - apiGroups: [rivven.hupe1980.github.io]
+    resources: [rivvenclusters/finalizers]
+    verbs: [update]
+  - apiGroups: [""]
+    resources: [configmaps, secrets, services]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [apps]
+    resources: [statefulsets]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [list, delete]
+{{- end }}
+{{- end }}
