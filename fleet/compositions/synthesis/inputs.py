@@ -16,7 +16,7 @@ from fleet.engine.engine import Engine
 from fleet.engine.partitions import Key
 from fleet.engine.workers import end_tasks
 from fleet.kube.discovery import Discovery
-from fleet.kube.errors import Forbidden, Invalid, NotFound, UnknownKind
+from fleet.kube.errors import ApiError, Forbidden, Invalid, NotFound, UnknownKind
 from fleet.kube.kinds import SECRET, Kind, Obj
 
 POLL_SECONDS = 10
@@ -75,6 +75,7 @@ class Inputs:
         self._tasks: list[asyncio.Task[None]] = []
         self._bound: dict[Key, set[tuple[InputWatch, Name]]] = {}
         self._unserved: dict[Ref, _Unserved] = {}
+        self._failing_since: dict[Key, float] = {}
         engine.background(self._run)
 
     async def survey(self, key: Key, composition: Composition, target: Synthesizer) -> Survey:
@@ -82,13 +83,20 @@ class Inputs:
         revisions: list[InputRevision] = []
         missing: list[str] = []
         wanted: set[tuple[InputWatch, Name]] = set()
+        failing_since = None
         for ref in target.spec.refs:
-            revision, problem = await self._look_at(key, ref, composition, wanted)
+            try:
+                revision, problem = await self._look_at(key, ref, composition, wanted)
+            except ApiError as error:
+                failing_since = self._outlast(key, error)
+                revision, problem = None, str(error)
             if revision is not None:
                 revisions.append(replace(revision, key=ref.key))
             elif problem or not ref.optional:
                 missing.append(f"{ref.key}: {problem}" if problem else ref.key)
         self.keep_only(key, wanted)
+        if failing_since is not None:
+            self._failing_since[key] = failing_since
         return Survey(tuple(revisions), Redactor(()).head(missing[0], ERROR_LENGTH) if missing else "")
 
     async def read(self, composition: Composition, refs: Iterable[Ref]) -> list[tuple[str, Obj]]:
@@ -116,10 +124,21 @@ class Inputs:
         return [obj for _, obj in found]
 
     def keep_only(self, key: Key, wanted: set[tuple[InputWatch, Name]]) -> None:
+        self._failing_since.pop(key, None)
         for watch, name in self._bound.pop(key, set()) - wanted:
             watch.unbind(name, key)
         if wanted:
             self._bound[key] = wanted
+
+    def _outlast(self, key: Key, error: ApiError) -> float:
+        """Raises the error while it may be a blip, which is worth no status. Returns when it began.
+
+        A broken aggregated API or conversion webhook must be told of, and must not stop repairs.
+        """
+        if error.code < 500 or monotonic() < self._failing_since.setdefault(key, monotonic()) + POLL_SECONDS:
+            raise error
+        self._engine.workers.wake_after(key, POLL_SECONDS)
+        return self._failing_since[key]
 
     async def _look_at(
         self, key: Key, ref: Ref, composition: Composition, wanted: set[tuple[InputWatch, Name]]

@@ -6,9 +6,9 @@ import logging
 
 from fleet.compositions.api import COMPOSITION, SYNTHESIZER
 from fleet.compositions.context import SYNTHESES
-from fleet.kube.kinds import SECRET
+from fleet.kube.kinds import CONFIG_MAP, NAMESPACE, SECRET
 from support.shard import generous_desk
-from support.tenant import binding, computing, config_map, eno, idle, printing, ref
+from support.tenant import Tenant, binding, computing, config_map, eno, idle, printing, ref
 from support.waiting import eventually
 
 LIST = '{"apiVersion": "config.kubernetes.io/v1", "kind": "ResourceList"'
@@ -57,6 +57,25 @@ async def test_a_synthesizer_that_hangs_times_out_and_frees_its_permit(tenant):
         assert "--synthesis-timeout" in status["inFlightSynthesis"]["results"][0]["message"]
         await tenant.emit("healthy", [])
         await tenant.reaches("healthy")
+
+
+async def test_a_synthesizer_that_hangs_delays_no_other_tenant(tenant):
+    other = Tenant(tenant.plane, tenant.client, f"{tenant.namespace}-other")
+    await tenant.put(
+        {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": other.namespace}}, NAMESPACE
+    )
+    both = {"composition_namespace": "", "composition_label_selector": tenant.namespace}
+    labels = {tenant.namespace: ""}
+    async with tenant.shard(desk=generous_desk(most=2), synthesis_timeout=600, **both):
+        await tenant.emit("hangs", [config_map("a")], labels=labels)
+        await tenant.reaches("hangs")
+        await tenant.synthesizer("hangs", command=["sleep", "600"])
+        await tenant.reaches("hangs", "Synthesizing")
+        await other.emit("healthy", [config_map("a")], labels=labels)
+        await other.reaches("healthy")
+        await tenant.delete("a", CONFIG_MAP)
+        await tenant.shows("a", {"key": "value"})
+        assert "canceled" not in (await tenant.status("hangs"))["inFlightSynthesis"]
 
 
 async def test_a_failure_is_retried_and_told_in_one_event(tenant, tmp_path):

@@ -6,6 +6,7 @@ import pytest
 
 from fleet.compositions.synthesis import inputs
 from fleet.kube.config import Cluster
+from fleet.kube.errors import ApiError
 from fleet.kube.install import apply_all
 from fleet.kube.kinds import CONFIG_MAP, CRD, NAMESPACE, Kind
 from support.tenant import binding, computing, config_map, eno, idle, ref
@@ -257,4 +258,27 @@ async def test_a_kind_that_is_not_installed_is_missing_until_it_is(tenant, quick
 
         await tenant.client.delete(CRD, "", kind.resource)
         await tenant.reaches("strict", "MissingInputs")
+        await echoes(tenant)
+
+
+async def test_an_input_that_the_server_keeps_failing_to_read_is_told_of_and_stops_no_repair(
+    tenant, quick_polls
+):
+    async with tenant.shard() as engine:
+        await put(tenant, "a", "1")
+        await echoing(tenant, ref("a", optional=True))
+        await echoes(tenant, a="1")
+        find = engine.client.find
+
+        async def failing(kind, namespace, name, **options):
+            if name == "b":
+                raise ApiError(500, message="conversion webhook failed")
+            return await find(kind, namespace, name, **options)
+
+        engine.client.find = failing
+        await echoing(tenant, ref("a", optional=True), bindings=[binding("a", "b")])
+        await tenant.reaches("app", "MissingInputs", "a: conversion webhook failed")
+        await tenant.delete("app-out", CONFIG_MAP)
+        await tenant.shows("app-out", {"always": "", "a": "1"})
+        engine.client.find = find
         await echoes(tenant)
