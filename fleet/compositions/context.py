@@ -1,13 +1,15 @@
 """What the parts of the compositions controller share within one shard."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from fleet.compositions.api import Composition, Synthesizer
+from fleet.compositions.applying.plan import Entry, entries_of
 from fleet.compositions.options import Options
 from fleet.compositions.runners.job import Runner
 from fleet.compositions.slice_store import SliceStore
-from fleet.compositions.slices import Identity
+from fleet.compositions.slices import Identity, Slice
 from fleet.compositions.stored import Stored
 from fleet.compositions.synthesis.inputs import Inputs
 from fleet.engine.cache import Cache
@@ -54,3 +56,10 @@ class Context:
         kind = self.site.discovery.cached(item.api_version, item.kind)
         namespace = item.namespace or composition.namespace if kind is None or kind.namespaced else ""
         return Identity(group_of(item.api_version), item.kind, namespace, item.name)
+
+    def previous_entries(self, composition: Meta, slices: Sequence[Slice]) -> dict[Identity, Entry]:
+        """The resources that an earlier synthesis applied, or meant to."""
+        entries = entries_of(slices, lambda item: self.identify(composition, item))
+        return {
+            e.target: e for e in entries if not (e.resource.patch or e.resource.deleted or e.resource.fault)
+        }

@@ -18,10 +18,10 @@ from fleet.compositions.api import (
     Synthesizer,
     parse,
 )
-from fleet.compositions.applying import plan
 from fleet.compositions.applying.agenda import Agenda
 from fleet.compositions.applying.sweep import Sweep
 from fleet.compositions.applying.visits import Visitor
+from fleet.compositions.assessment import assess
 from fleet.compositions.census import Census
 from fleet.compositions.context import Context
 from fleet.compositions.dependencies import Dependencies
@@ -33,7 +33,6 @@ from fleet.compositions.status import Situation, describe, progressed
 from fleet.compositions.stored import Stored
 from fleet.compositions.synthesis.dispatch import Dispatcher
 from fleet.compositions.synthesis.inputs import Inputs
-from fleet.compositions.synthesis.revisions import out_of_step
 from fleet.compositions.synthesis.scheduling import FORCE, ignores_side_effects
 from fleet.compositions.watchdog import Watchdog
 from fleet.engine.cache import Cache, Source
@@ -49,6 +48,10 @@ from fleet.kube.kinds import Obj
 from fleet.kube.meta import Meta
 
 SLICE_GRACE_SECONDS = 5
+LARGE = 200
+SWEPT_PER_SECOND = 5000
+"""A sweep looks at every resource, whichever of them changed. So a large composition gets no more sweeps than
+this many resources a second, and a stream of events takes the same small share of the shard at any size."""
 
 Observer = Callable[[Key, Composition | None, Composition | None], None]
 
@@ -75,7 +78,7 @@ class CompositionReconciler(Reconciler[Composition]):
                     self._synthesizer_changed,
                 )
             ),
-            slices=SliceStore(engine, self.stored, self.namespace),
+            slices=SliceStore(engine, self.stored, options),
             inputs=Inputs(engine, options),
             runner=runner,
             site=site,
@@ -88,6 +91,7 @@ class CompositionReconciler(Reconciler[Composition]):
         """The compositions of each synthesizer."""
         self._agendas: dict[Key, Agenda] = {}
         self._queued_since: dict[Key, float] = {}
+        self._next_sweep: dict[Key, float] = {}
         self.observers: list[Observer] = [
             self._dispatcher.observe,
             self._dependencies.observe,
@@ -120,7 +124,7 @@ class CompositionReconciler(Reconciler[Composition]):
                 if root and FINALIZER in root.metadata.finalizers:
                     await self._finalize(key, root)
                 else:
-                    self._agendas.pop(key, None)
+                    await self._let_go(key, root)
             await self._context.slices.tidy(key, self._latest(key))
         except BaseException:
             self._dispatcher.stand_down(key)
@@ -133,53 +137,39 @@ class CompositionReconciler(Reconciler[Composition]):
     async def _maintain(self, key: Key, composition: Composition) -> None:
         composition = await self._dependencies.advertise(composition)
         target = self._target(composition)
-        situation = await self._assess(key, composition, target)
+        situation = await assess(self._context, self._dependencies, key, composition, target)
         if not self._is_latest(key, composition):
             return  # What changed it has woken the key.
         queued = await self._dispatcher.consider(key, composition, target, situation)
+        if self._is_resting(key):
+            return
         current = stored = composition.status.current_synthesis
         if stored and stored.synthesized:
-            current, error = await self._apply(key, composition, stored)
-            situation = changed(situation, apply_error=error)
+            current, situation = await self._apply(key, composition, stored, situation)
         if not self._is_patient(key, queued) or current != stored:
             await self._report(key, composition, current, situation)
 
-    async def _assess(self, key: Key, composition: Composition, target: Synthesizer | None) -> Situation:
-        dependencies = await self._dependencies.holding_synthesis(key, composition)
-        if target is None:
-            self._context.inputs.keep_only(key, set())
-            name = composition.spec.synthesizer.name
-            why = (
-                f"there is no Synthesizer {name[:253]!r}"
-                if name
-                else "a labelSelector selects no synthesizer; give a name"
-            )
-            inputs = composition.status.input_revisions
-            return Situation(missing_synthesizer=why, inputs=inputs, dependencies=dependencies)
-        inputs, missing = await self._context.inputs.survey(key, composition, target)
-        mismatched = out_of_step(
-            inputs, synthesizer=target.metadata.generation, composition=composition.metadata.generation
-        )
-        return Situation(
-            inputs=inputs, missing_input=missing, mismatched=mismatched, dependencies=dependencies
-        )
-
-    async def _apply(self, key: Key, composition: Composition, current: Synthesis) -> tuple[Synthesis, str]:
-        """Returns the synthesis with its progress, and the first error."""
+    async def _apply(
+        self, key: Key, composition: Composition, current: Synthesis, situation: Situation
+    ) -> tuple[Synthesis, Situation]:
+        """Returns the synthesis with its progress, and the situation with what holds that up."""
         found = await self._context.slices.of(composition.metadata, current)
         previous = await self._context.slices.of_previous(key, composition)
         slices = [slice_ for slice_ in found if slice_]
         if len(slices) < len(found) or any(slice_.meta.deleting for slice_ in slices):
             await self._replace_slices(key, composition, current)
         if len(slices) < len(found):
-            return current, "a ResourceSlice of the current synthesis is missing"
+            return current, changed(
+                situation, apply_error="a ResourceSlice of the current synthesis is missing"
+            )
         sweep = self._sweep(key, composition, slices, [] if current.reconciled else previous)
         try:
             await sweep.apply()
         finally:
             if not self._agendas[key].notes:
                 del self._agendas[key]
-        return progressed(current, (entry.state for entry in sweep.entries), datetime.now(UTC)), sweep.error
+        current = progressed(current, (entry.state for entry in sweep.entries), datetime.now(UTC))
+        return current, changed(situation, apply_error=sweep.error, waiting=sweep.waiting)
 
     async def _replace_slices(self, key: Key, composition: Composition, current: Synthesis) -> None:
         """Only a new synthesis can replace a slice that is missing, or on its way out."""
@@ -202,7 +192,7 @@ class CompositionReconciler(Reconciler[Composition]):
 
     async def _finalize(self, key: Key, composition: Composition) -> None:
         meta, current = composition.metadata, composition.status.current_synthesis
-        if self._dispatcher.wind_up(key, composition):
+        if self._dispatcher.wind_up(key, composition) or self._is_resting(key):
             return
         situation = Situation(inputs=composition.status.input_revisions)
         if not await farewell.skips_cleanup(self._engine.client, meta):
@@ -212,7 +202,9 @@ class CompositionReconciler(Reconciler[Composition]):
             if dependents or not await sweep.delete(
                 leave=await farewell.leaves_resources(self._engine, meta)
             ):
-                situation = changed(situation, dependencies=dependents, apply_error=sweep.error)
+                situation = changed(
+                    situation, dependencies=dependents, apply_error=sweep.error, waiting=sweep.waiting
+                )
                 await self._report(key, composition, current, situation)
                 return
         await self._context.slices.of_previous(key, composition)  # Labels them, so that they are tidied too.
@@ -221,16 +213,25 @@ class CompositionReconciler(Reconciler[Composition]):
             self._context.slices.retire(meta.namespace, synthesis)
         self._engine.workers.wake(key)
 
+    async def _let_go(self, key: Key, composition: Composition | None) -> None:
+        self._agendas.pop(key, None)
+        self._next_sweep.pop(key, None)
+        if composition and composition.metadata.finalizers:  # Others keep it, and it must not say Ready.
+            status = composition.status
+            situation = Situation(
+                inputs=status.input_revisions, waiting="other finalizers than Fleet's keep the composition"
+            )
+            await self._report(key, composition, status.current_synthesis, situation)
+
     def _sweep(self, key: Key, composition: Composition, slices: list[Slice], previous: list[Slice]) -> Sweep:
         meta = composition.metadata
         epoch = ([slice_.meta.uid for slice_ in slices], meta.deleting, meta.labels, meta.annotations)
         if key not in self._agendas or self._agendas[key].epoch != epoch:
             self._agendas[key] = Agenda(epoch)
-        earlier = plan.entries_of(previous, lambda item: self._context.identify(meta, item))
-        by_target = {
-            e.target: e for e in earlier if not (e.resource.patch or e.resource.deleted or e.resource.fault)
-        }
-        visitor = Visitor(self._context, self._writer, Owner.of(COMPOSITION, meta), by_target)
+        if (size := sum(len(slice_.resources) for slice_ in slices)) >= LARGE:
+            self._next_sweep[key] = monotonic() + size / SWEPT_PER_SECOND
+        earlier = self._context.previous_entries(meta, previous)
+        visitor = Visitor(self._context, self._writer, Owner.of(COMPOSITION, meta), earlier)
         return Sweep(visitor, composition, slices, self._agendas[key])
 
     async def _report(
@@ -245,6 +246,12 @@ class CompositionReconciler(Reconciler[Composition]):
         )
         if self.stored.storable(status) != latest.status:
             await self.stored.write_status(latest.metadata, status)
+
+    def _is_resting(self, key: Key) -> bool:
+        left = self._next_sweep.get(key, 0) - monotonic()
+        if left > 0:
+            self._engine.workers.wake_after(key, left)
+        return left > 0
 
     def _is_patient(self, key: Key, queued: bool) -> bool:
         """To wait for a permit is worth no write, until it has lasted long enough to worry someone."""

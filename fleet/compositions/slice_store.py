@@ -17,6 +17,7 @@ from fleet.compositions.api import (
     SliceStatus,
     Synthesis,
 )
+from fleet.compositions.options import Options
 from fleet.compositions.slices import Slice, cut, parse_slice
 from fleet.compositions.stored import Stored, owner_reference, put_status
 from fleet.compositions.synthesis.scheduling import in_flight
@@ -30,6 +31,7 @@ from fleet.engine.roots import priority_of
 from fleet.kube.errors import NotFound
 from fleet.kube.kinds import Obj
 from fleet.kube.meta import Meta
+from fleet.kube.selectors import parse_selector
 
 
 def is_needed(slice_: Slice, composition: Composition | None) -> bool:
@@ -50,12 +52,13 @@ class SliceStore(Placed):
 
     kind = SLICE
 
-    def __init__(self, engine: Engine, compositions: Stored[Composition], namespace: str) -> None:
-        self.namespace = namespace
+    def __init__(self, engine: Engine, compositions: Stored[Composition], options: Options) -> None:
+        self.namespace = options.composition_namespace
+        self._scope = parse_selector(options.composition_label_selector)
         self._client = engine.client
         self._workers = engine.workers
         self._compositions = compositions
-        self._cache = engine.watch(SLICE, parse_slice, self._changed, namespace=namespace)
+        self._cache = engine.watch(SLICE, parse_slice, self._changed, namespace=self.namespace)
         self._by_owner: Index[Key, str] = Index()
         self._lost: dict[Key, set[str]] = {}
         """Slices of previous syntheses that are proven missing, and are not looked for again."""
@@ -119,6 +122,8 @@ class SliceStore(Placed):
             spare = [slice_ for slice_ in spare if slice_.meta.deleting]
         elif any((key.namespace, slice_.meta.name) not in self._retired for slice_ in spare):
             composition = await self._compositions.read(key.namespace, key.name)
+            if composition and not self._scope.matches(composition.metadata.labels):
+                return  # They are another Fleet's.
         for slice_ in spare:
             try:
                 if composition and is_needed(slice_, composition):

@@ -148,14 +148,14 @@ def tombstones(old: Iterable[Slice], present: set[Identity], identify: Identify)
                 yield SliceEntry(manifest=resource.manifest, deleted=True)
 
 
-def cut(entries: Sequence[SliceEntry]) -> list[Sequence[SliceEntry]]:
-    """In order, into as few slices as hold them."""
-    parts: list[Sequence[SliceEntry]] = []
+def cut(entries: Sequence[SliceEntry]) -> Iterator[Sequence[SliceEntry]]:
+    """In order, into as few slices as hold them. One at a time, since measuring them all takes a while."""
     start, size = 0, _ENVELOPE_BYTES
     for index, entry in enumerate(entries):
         length = stored_size(entry.manifest) + _ENTRY_BYTES
         if index > start and (size + length > MAX_SLICE_BYTES or index - start == MAX_RESOURCES):
-            parts.append(entries[start:index])
+            yield entries[start:index]
             start, size = index, _ENVELOPE_BYTES
         size += length
-    return [*parts, entries[start:]] if entries else []
+    if entries:
+        yield entries[start:]

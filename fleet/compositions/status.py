@@ -49,6 +49,8 @@ class Situation:
     mismatched: bool = False
     dependencies: DependencyStatus | None = None
     apply_error: str = ""
+    waiting: str = ""
+    """The first resource that is not ready, or not gone, and why. That is no error."""
 
     @property
     def allows_synthesis(self) -> bool:
@@ -91,6 +93,15 @@ def _error(phase: Phase, status: CompositionStatus, situation: Situation) -> str
     return situation.apply_error
 
 
+def _waiting(phase: Phase, status: CompositionStatus, situation: Situation) -> str:
+    if phase not in (Phase.RECONCILING, Phase.NOT_READY, Phase.DELETING):
+        return ""
+    if situation.waiting or status.simplified != Simplified(status=phase.value):
+        return situation.waiting
+    # A new owner may not have looked at the resource yet, and a restart must write nothing.
+    return next((condition.message for condition in status.conditions if condition.type == "Ready"), "")
+
+
 def describe(meta: Meta, status: CompositionStatus, situation: Situation, now: datetime) -> CompositionStatus:
     """The status, with all that is derived from its syntheses and the situation brought up to date."""
     phase = phase_of(meta, status, situation)
@@ -98,12 +109,13 @@ def describe(meta: Meta, status: CompositionStatus, situation: Situation, now: d
     current = status.current_synthesis
     outdated = phase is Phase.READY and current and current.observed_composition_generation != meta.generation
     reason = Phase.PENDING_SYNTHESIS if outdated else phase
+    message = error or _waiting(phase, status, situation)
     return replace(
         status,
         simplified=Simplified(status=phase.value, error=error),
         input_revisions=situation.inputs,
         dependency_status=situation.dependencies,
-        conditions=with_ready(status.conditions, meta, reason.value, error, now),
+        conditions=with_ready(status.conditions, meta, reason.value, message, now),
     )
 
 

@@ -2,9 +2,9 @@
 
 import time
 
-from fleet.compositions.api import COMPOSITION, SYNTHESIZER
+from fleet.compositions.api import COMPOSITION, FINALIZER, SYNTHESIZER
 from fleet.kube.kinds import CONFIG_MAP
-from support.tenant import config_map, idle
+from support.tenant import config_map, eno, idle
 from support.waiting import eventually
 
 
@@ -84,3 +84,32 @@ async def test_a_composition_waits_for_its_synthesizer_and_survives_its_removal(
         await tenant.reaches("app", "MissingSynthesizer")
         await tenant.delete("a", CONFIG_MAP)
         await tenant.shows("a", {"key": "value"})
+
+
+async def test_the_ready_condition_says_what_is_waited_for_from_creation_to_deletion(tenant):
+    async def says(reason, text):
+        async def said():
+            (ready,) = (await tenant.status("app")).get("conditions", [{}])
+            assert ready.get("reason") == reason and text in ready.get("message", ""), ready
+            return ready
+
+        assert (await eventually(said))["status"] == str(reason == "Ready")
+
+    annotations = eno(readiness="has(self.data.up)", deletion_strategy="foreground")
+    hold = ["example.com/hold"]
+    async with tenant.shard() as engine:
+        await tenant.emit("app", [config_map("a", None, annotations, finalizers=hold)])
+        await says("NotReady", f"ConfigMap {tenant.namespace}/a")
+        await idle(engine)
+    waiting = await tenant.get("app", COMPOSITION)
+    async with tenant.shard() as engine:
+        await idle(engine)
+        assert await tenant.get("app", COMPOSITION) == waiting
+        await tenant.patch("a", {"data": {"up": ""}})
+        await says("Ready", "")
+
+        await tenant.patch("app", {"metadata": {"finalizers": [FINALIZER, *hold]}}, COMPOSITION)
+        await tenant.delete("app")
+        await says("Deleting", "example.com/hold")
+        await tenant.patch("a", {"metadata": {"finalizers": None}})
+        await says("Deleting", "other finalizers")

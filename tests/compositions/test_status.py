@@ -3,6 +3,8 @@
 from datetime import UTC, datetime, timedelta
 from itertools import product
 
+from msgspec.structs import replace
+
 from fleet.compositions.api import (
     CompositionStatus,
     Condition,
@@ -119,3 +121,18 @@ def test_a_synthesis_is_as_far_as_the_last_of_its_resources():
         assert done.reconciled == (None if choices[0] in states else NOW)
         assert done.ready == (None if None in times else max(times, default=NOW))
         assert progressed(done, [ResourceState()], LATER) == done
+
+
+def test_what_is_waited_for_is_no_error_and_outlasts_a_restart_but_not_the_wait():
+    def after(status, **situation):
+        return describe(Meta(), status, Situation(**situation), NOW)
+
+    applied = Synthesis(synthesized=NOW, reconciled=NOW)
+    waiting = after(CompositionStatus(current_synthesis=applied), waiting="web: not yet")
+    assert (waiting.simplified.error, waiting.conditions[0].message) == ("", "web: not yet")
+    assert after(waiting) == waiting
+
+    refused = after(waiting, waiting="web: not yet", apply_error="refused")
+    assert (refused.conditions[0].message, after(refused).conditions[0].message) == ("refused", "")
+    ready = replace(waiting, current_synthesis=replace(applied, ready=NOW))
+    assert after(ready).conditions[0].message == ""
