@@ -47,8 +47,9 @@ def _has_plain_data(obj: Obj) -> bool:
 
 
 def _without_secret_values(obj: Obj) -> Obj:
-    """For a Secret, or the `patch` of a Patch whose target is one."""
-    if obj.get("kind") != "Secret":
+    """For a Secret, a Patch whose target is one, and the `patch` of that."""
+    target = obj["patch"] if isinstance(obj.get("patch"), dict) else {}
+    if "Secret" not in (obj.get("kind"), target.get("kind")):
         return obj
     obj = dict(obj)
     for field in ("data", "stringData"):
