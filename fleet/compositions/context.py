@@ -12,17 +12,13 @@ from fleet.compositions.slice_store import SliceStore
 from fleet.compositions.slices import Identity, Slice
 from fleet.compositions.stored import Stored
 from fleet.compositions.synthesis.inputs import Inputs
+from fleet.compositions.tallies import SYNTHESES
 from fleet.engine.cache import Cache
 from fleet.engine.engine import Engine
 from fleet.engine.limits import Limit
 from fleet.engine.owned.site import Site
 from fleet.kube.kinds import group_of
 from fleet.kube.meta import Meta
-
-SYNTHESES = "syntheses"
-"""The name of the fleet-wide limit."""
-ROLLOUT = "rollout"
-"""The name of the fleet-wide pace."""
 
 
 class Named(Protocol):

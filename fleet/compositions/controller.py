@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import partial
 
 from fleet.compositions.api import COMPOSITION, SLICE, SYMPHONY, SYNTHESIZER
-from fleet.compositions.context import ROLLOUT, SYNTHESES
 from fleet.compositions.crds import definitions
 from fleet.compositions.options import Options
 from fleet.compositions.reconciler import CompositionReconciler
@@ -14,6 +13,7 @@ from fleet.compositions.runners.choice import Runners
 from fleet.compositions.runners.pod.manifest import POD
 from fleet.compositions.runners.pod.runner import PodRunner
 from fleet.compositions.symphonies.reconciler import SymphonyReconciler
+from fleet.compositions.tallies import ROLLOUT, SYNTHESES
 from fleet.engine.controller import Controller, Need
 from fleet.engine.engine import Engine
 from fleet.engine.owned.site import Site

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from fleet.compositions import metrics
 from fleet.compositions.api import SYNTHESIZER, Composition, Synthesizer
-from fleet.compositions.context import ROLLOUT, Context
+from fleet.compositions.context import Context
 from fleet.compositions.status import Situation, describe
 from fleet.compositions.synthesis.flight import Flight
 from fleet.compositions.synthesis.scheduling import (
@@ -19,6 +19,7 @@ from fleet.compositions.synthesis.scheduling import (
     retry_at,
     rollout_order,
 )
+from fleet.compositions.tallies import ROLLOUT
 from fleet.engine.partitions import Key
 from fleet.engine.roots import partition_of
 from fleet.kube.errors import KubeError

@@ -5,7 +5,7 @@ from datetime import datetime
 import pytest
 
 from fleet.compositions.api import COMPOSITION, SYNTHESIZER
-from fleet.compositions.context import ROLLOUT, SYNTHESES
+from fleet.compositions.tallies import ROLLOUT, SYNTHESES
 from fleet.engine.limits import Grants
 from fleet.kube.errors import Conflict, Unreachable
 from support.relay import Relay

@@ -5,7 +5,7 @@ import json
 import logging
 
 from fleet.compositions.api import COMPOSITION, SYNTHESIZER
-from fleet.compositions.context import SYNTHESES
+from fleet.compositions.tallies import SYNTHESES
 from fleet.kube.kinds import CONFIG_MAP, NAMESPACE, SECRET
 from support.shard import generous_desk
 from support.tenant import Tenant, binding, computing, config_map, eno, idle, printing, ref
