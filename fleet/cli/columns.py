@@ -14,3 +14,8 @@ def columns(header: Sequence[str], rows: Sequence[Sequence[object]]) -> Iterator
     for name, *figures in cells:
         yield "  ".join([name.ljust(first), *map(str.rjust, figures, widths)])
     yield ""
+
+
+def bar(share: float, width: int = 20) -> str:
+    filled = round(min(max(share, 0), 1) * width)
+    return "█" * filled + "░" * (width - filled)

@@ -20,11 +20,14 @@ COMMANDS = {
     "dev": "Run the controllers on a local control plane.",
     "run": "Run the controllers against a cluster.",
     "status": "Show the fleet at a glance.",
+    "explain": "Say why an object is not ready, or not gone.",
+    "preflight": "List what Fleet would do on a cluster, and write nothing.",
+    "release": "Remove Fleet's finalizers and marks, after an uninstall.",
     "render": "Run one composition's synthesizer, and show what goes in and what comes out.",
     "synth": "Ready-made synthesizers around Helm and Kustomize.",
     "node": "Stand in for a node, and run synthesis Pods on this machine.",
     "crds": "Print the CustomResourceDefinitions as YAML.",
-    "place": "Plan which tenant goes to which shard, without a cluster.",
+    "place": "Plan which tenant goes to which shard, for a file or a cluster.",
     "bench": "Run a benchmark suite.",
 }
 

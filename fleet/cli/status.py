@@ -2,112 +2,102 @@
 
 import asyncio
 import json
-from collections.abc import Iterator
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from time import monotonic
 from typing import Annotated, Any
 
-import msgspec
+import typer
 
-from actors.identity import Process
-from actors.ledger import Figures, Ledger, read_fleet
-from fleet.cli.columns import columns
+from actors.ledger import read_fleet
 from fleet.cli.flags import ClusterFlags, OutputFlag, flag, namespace_name
+from fleet.cli.overview import describe, summarize
 from fleet.errors import UserError
 from fleet.kube.access import advice
-from fleet.kube.client import connect
+from fleet.kube.client import Client, connect
 from fleet.kube.config import Cluster
-from fleet.kube.duration import format_duration
 from fleet.kube.errors import KubeError
 from fleet.logs import printable
 
-_LABELS_SHOWN = 8
+REFRESH_SECONDS = 1
+RATE_SAMPLES = 30
 
 
 def command(
     cluster: ClusterFlags,
     namespace: Annotated[str, flag("Cluster", "Where the fleet's Leases are.", "NAME")] = "fleet-system",
+    watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep it up to date, until Ctrl-C.")] = False,
     output: OutputFlag = "text",
 ) -> None:
     """Show the fleet at a glance. It reads only the fleet's Leases."""
-    status = summarize(asyncio.run(_read(cluster.cluster(), namespace_name("--namespace", namespace))))
-    if output == "json":
-        print(json.dumps(status, indent=2))
-    else:
-        print("\n".join(map(printable, describe(status, namespace))))
+    name = namespace_name("--namespace", namespace)
+
+    def lines(status: dict[str, Any]) -> Iterable[str]:
+        if output == "json":
+            return json.dumps(status, indent=None if watch else 2).splitlines()
+        return describe(status, name)
+
+    with suppress(KeyboardInterrupt), _screen(redraw=watch and output == "text") as show:
+        asyncio.run(_report(cluster.cluster(), name, watch, lambda status: show(lines(status))))
 
 
-async def _read(cluster: Cluster, namespace: str) -> Ledger:
+async def _report(
+    cluster: Cluster, namespace: str, watch: bool, show: Callable[[dict[str, Any]], None]
+) -> None:
     async with connect(cluster) as client:
         try:
-            return await read_fleet(client, namespace)
+            show(summarize(await read_fleet(client, namespace)))
         except KubeError as error:
             raise UserError(advice(error, client)) from None
+        if watch:
+            await _follow(client, namespace, show)
 
 
-def summarize(ledger: Ledger) -> dict[str, Any]:
-    """What a stopped or dead driver left in its Lease is history, and is not shown as the present."""
-    driver = ledger.driver if ledger.live else None
-    figures = driver.figures if driver else Figures()
-    shards = [
-        {
-            "name": shard.name,
-            **_place(shard.note.process),
-            "ready": shard.note.ready,
-            "partitions": shard.partitions,
-            "objects": shard.note.objects,
-            "busy": round(shard.note.busy, 3),
-        }
-        for shard in ledger.shards
-        if shard.live
-    ]
+async def _follow(client: Client, namespace: str, show: Callable[[dict[str, Any]], None]) -> None:
+    progress: deque[tuple[float, dict[str, int]]] = deque(maxlen=RATE_SAMPLES)
+    while True:
+        await asyncio.sleep(REFRESH_SECONDS)
+        try:
+            ledger = await read_fleet(client, namespace)
+        except KubeError as error:
+            print(printable(advice(error, client)), file=sys.stderr)
+            await asyncio.sleep(5 * REFRESH_SECONDS)
+            continue
+        progress.append(
+            (monotonic(), {r["synthesizer"]: r["updated"] for r in summarize(ledger)["rollouts"]})
+        )
+        show(summarize(ledger, rates_of(progress)))
+
+
+def rates_of(progress: Iterable[tuple[float, dict[str, int]]]) -> dict[str, float]:
+    """For each rollout of the last sample, its speed since it was first seen."""
+    *earlier, (now, latest) = progress
     return {
-        "running": driver is not None,
-        "ready": driver is not None and figures.unserved == 0,
-        "driver": _place(driver.process if driver else None),
-        "coordinator": _place(driver.coordinator if driver else None),
-        "shards": shards,
-        "limits": msgspec.to_builtins(figures.limits),
-        "paces": msgspec.to_builtins(figures.paces),
-        "tallies": figures.tallies,
+        name: (latest[name] - updated) / (now - then)
+        for then, sample in reversed(earlier)
+        for name, updated in sample.items()
+        if name in latest
     }
 
 
-def _place(process: Process | None) -> dict[str, object]:
-    return {"host": process.host, "pid": process.pid} if process else {"host": None, "pid": None}
+@contextmanager
+def _screen(*, redraw: bool) -> Iterator[Callable[[Iterable[str]], None]]:
+    """A terminal is redrawn in place. Anything else gets each new state after the last."""
+    if redraw and sys.stdout.isatty():
+        from rich.live import Live
+        from rich.text import Text
 
-
-def describe(status: dict[str, Any], namespace: str) -> Iterator[str]:
-    if not status["running"]:
-        yield f"No fleet is running in the namespace {namespace}. Is it in another --namespace?"
+        with Live(auto_refresh=False) as live:
+            yield lambda lines: live.update(Text("\n".join(map(printable, lines))), refresh=True)
         return
-    yield (
-        "Fleet is ready." if status["ready"] else "Fleet is not ready: some partitions have no synced owner."
-    )
-    for role in ("driver", "coordinator"):
-        if status[role]["pid"]:
-            yield f"{role.capitalize()}: pid {status[role]['pid']} on {status[role]['host']}"
-    yield ""
-    rows = [_row(**shard) for shard in status["shards"]]
-    yield from columns(("SHARD", "READY", "PARTITIONS", "OBJECTS", "BUSY", "PID", "HOST"), rows)
-    for name, limit in status["limits"].items():
-        yield f"Limit {name}: {limit['used']} of {limit['size']} in use, {limit['waiting']} waiting"
-    for name, pace in status["paces"].items():
-        if pace["interval"]:
-            yield f"Pace {name}: one every {format_duration(pace['interval'])}, {pace['waiting']} waiting"
-    for name, counts in status["tallies"].items():
-        if counts:
-            yield _tally(name, counts)
+    last = ""
 
+    def append(lines: Iterable[str]) -> None:
+        nonlocal last
+        if (text := "\n".join(map(printable, lines))) != last:
+            print("\n" + text if redraw and last else text, flush=True)
+            last = text
 
-def _row(
-    name: str, host: str, pid: int, ready: bool, partitions: int, objects: int, busy: float
-) -> list[object]:
-    return [name, "yes" if ready else "no", partitions, objects, f"{busy:.0%}", pid, host]
-
-
-def _tally(name: str, counts: dict[str, int]) -> str:
-    title = name.partition("{")[0].removeprefix("fleet_").removeprefix("eno_").removesuffix("_total")
-    largest = sorted(counts, key=lambda label: (-counts[label], label))
-    parts = [f"{counts[label]} {label}".strip() for label in largest[:_LABELS_SHOWN]]
-    if rest := largest[_LABELS_SHOWN:]:
-        parts.append(f"{sum(counts[label] for label in rest)} other")
-    return f"{title.replace('_', ' ').capitalize()}: {', '.join(parts)}"
+    yield append

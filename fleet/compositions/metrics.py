@@ -2,10 +2,7 @@
 
 from prometheus_client import Counter, Histogram
 
-from fleet.compositions import tallies
 from fleet.engine.metrics import REGISTRY, SECONDS
-
-BY_STATUS, STUCK = tallies.BY_STATUS, tallies.STUCK
 
 SYNTHESES = Counter("eno_syntheses_total", "Syntheses dispatched.", registry=REGISTRY)
 SYNTHESIS_RESULTS = Counter(

@@ -1,4 +1,4 @@
-"""The names of the counts that reach `fleet status`. All but ERRORS are served as gauges too."""
+"""The names under which the controller's figures reach `fleet status` and, but for ERRORS, the metrics."""
 
 from typing import Final
 
@@ -6,6 +6,11 @@ BY_STATUS: Final = "fleet_compositions{status}"
 STUCK: Final = "eno_compositions_stuck_reconciling_total{synthesizer,owner}"
 ROLLOUTS: Final = "fleet_rollout_compositions{synthesizer,state}"
 ERRORS: Final = "~composition errors"
+
+SYNTHESES: Final = "syntheses"
+"""The name of the fleet-wide limit."""
+ROLLOUT: Final = "rollout"
+"""The name of the fleet-wide pace."""
 
 UPDATED: Final = "updated"
 OUTDATED: Final = "outdated"

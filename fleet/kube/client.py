@@ -35,14 +35,19 @@ _CHUNK = 128 * 1024
 
 @asynccontextmanager
 async def connect(
-    cluster: Cluster, *, gate: Gate | None = None, observe: Observer | None = None, qps: float = 0
+    cluster: Cluster,
+    *,
+    gate: Gate | None = None,
+    observe: Observer | None = None,
+    qps: float = 0,
+    agent: str = "fleet",
 ) -> AsyncIterator["Client"]:
     """A client with connections of its own. Sends nothing yet; raises UserError for a bad kubeconfig.
 
     `gate` is awaited just before each attempt at a write goes on the wire, and may block or raise. A dry
     run is not a write. `observe` gets the verb, kind and status of each attempt, or 0 if there was no answer.
     """
-    transport = Transport(await Credentials.load(cluster), gate, observe, qps)
+    transport = Transport(await Credentials.load(cluster), gate, observe, qps, agent)
     try:
         yield Client(transport)
     finally:
@@ -61,6 +66,8 @@ class Client:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
         self.server = transport.server
+        self.namespace = transport.namespace
+        """The one that the kubeconfig's context names, for commands that take an object's name."""
         self.watch_seconds = 60
         """A watch asks to be ended after one to one and a half times this. Longer silence is a failure."""
 
@@ -75,7 +82,8 @@ class Client:
 
     def beside(self, cluster: Cluster) -> AbstractAsyncContextManager["Client"]:
         """A client of another cluster, behind the same gate."""
-        return connect(cluster, gate=self._transport.gate, observe=self._transport.observe, qps=self.qps)
+        own = self._transport
+        return connect(cluster, gate=own.gate, observe=own.observe, qps=own.qps, agent=own.agent)
 
     async def get(self, kind: Kind, namespace: str, name: str, *, metadata_only: bool = False) -> Obj:
         accept = _METADATA if metadata_only else JSON

@@ -94,6 +94,7 @@ class User(_Entry, frozen=True):
 class _Context(_Entry, frozen=True):
     cluster: str = ""
     user: str = ""
+    namespace: str = ""
 
 
 class _Item(_Entry, frozen=True):
@@ -120,6 +121,7 @@ class Profile:
     server_file: Path
     user: User
     user_file: Path
+    namespace: str = "default"
 
 
 def load_profile(cluster: Cluster) -> Profile:
@@ -147,7 +149,9 @@ def load_profile(cluster: Cluster) -> Profile:
     server, server_file = entry("cluster", context.cluster)
     user, user_file = entry("user", context.user) if context.user else (_Item(""), server_file)
     url = _url(server.cluster.server, f"{source}: cluster {context.cluster!r}")
-    return Profile(name, url, server.cluster, server_file, user.user, user_file)
+    return Profile(
+        name, url, server.cluster, server_file, user.user, user_file, context.namespace or "default"
+    )
 
 
 def _split(paths: str) -> list[str]:

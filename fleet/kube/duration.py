@@ -40,3 +40,9 @@ def format_duration(seconds: float) -> str:
     minutes, rest = divmod(rest, _NANOSECONDS["m"])
     parts = ((Decimal(hours), "h"), (Decimal(minutes), "m"), (Decimal(rest) / _NANOSECONDS["s"], "s"))
     return sign + "".join(f"{number:f}{unit}" for number, unit in parts if number)
+
+
+def format_roughly(seconds: float) -> str:
+    """As exact as a person needs it."""
+    seconds = max(seconds, 0)
+    return format_duration(round(seconds) if seconds < 3600 else round(seconds / 60) * 60)

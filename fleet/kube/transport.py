@@ -118,10 +118,12 @@ class Transport:
     """A pool of connections to one server."""
 
     def __init__(
-        self, credentials: Credentials, gate: Gate | None, observe: Observer | None, qps: float
+        self, credentials: Credentials, gate: Gate | None, observe: Observer | None, qps: float, agent: str
     ) -> None:
         profile = credentials.profile
         self.server = profile.url
+        self.namespace = profile.namespace
+        self.agent = agent
         self.qps = qps
         self.grace = 2.0
         self._credentials = credentials
@@ -138,7 +140,7 @@ class Transport:
             connector=self._connector,
             cookie_jar=aiohttp.DummyCookieJar(),
             # Compressing a list would spend the server's CPU, which is scarcer than the network.
-            headers={"User-Agent": "fleet", "Accept-Encoding": "identity"},
+            headers={"User-Agent": agent, "Accept-Encoding": "identity"},
         )
 
     async def close(self) -> None:

@@ -56,7 +56,7 @@ def test_every_command_has_help(invoke, name):
     assert invoke(name, "--help") == (0, "")
 
 
-@pytest.mark.parametrize("name", ["run", "dev", "demo", "crds", "status"])
+@pytest.mark.parametrize("name", ["run", "dev", "demo", "crds", "status", "explain"])
 def test_every_flag_is_in_the_manual(name):
     manual = set(re.findall(r"--[a-z-]+", (Path(__file__).parents[2] / "docs/cli.md").read_text()))
     assert {max(option.opts, key=len) for option in main.load(name).params} <= manual

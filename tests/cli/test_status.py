@@ -1,8 +1,12 @@
 from dataclasses import replace
 
+from msgspec import structs
+
 from actors.identity import Process
 from actors.ledger import DriverNote, Figures, Ledger, LimitFigures, PaceFigures, ShardEntry, ShardNote
-from fleet.cli.status import describe, summarize
+from fleet.cli.overview import describe, summarize
+from fleet.cli.status import rates_of
+from fleet.compositions import tallies
 from fleet.engine.partitions import CLUSTER
 
 
@@ -24,7 +28,15 @@ FIGURES = Figures(
     unserved=0,
     limits={"syntheses": LimitFigures(size=10, used=2, waiting=3)},
     paces={"rollout": PaceFigures(interval=90, waiting=4)},
-    tallies={"fleet_compositions{status}": {"Reconciling": 2, "Ready": 5}, "idle": {}},
+    loads={0: 0.25},
+    tallies={
+        tallies.BY_STATUS: {"Reconciling": 2, "Ready": 5, "Deleting": 0},
+        tallies.STUCK: {"web/": 1, "db/": 0},
+        tallies.ROLLOUTS: {"web/updated": 1, "web/outdated": 4, "db/updated": 2, "db/outdated": 0},
+        tallies.ERRORS: {"rare": 1, "common": 12},
+        "fleet_queue{state}": {"waiting": 3, "running": 0},
+        "idle": {"all": 0},
+    },
 )
 DRIVER = DriverNote(
     holder="d", process=Process("node", 10, "m"), coordinator=Process("node", 11, "m"), figures=FIGURES
@@ -40,13 +52,27 @@ def test_a_running_fleet_is_shown_without_its_dead_shards():
         "Driver: pid 10 on node",
         "Coordinator: pid 11 on node",
         "",
-        "SHARD    READY  PARTITIONS  OBJECTS  BUSY  PID  HOST",
-        "shard-0    yes           2        7   25%   12  node",
+        "SHARD    READY                       LOAD  PARTITIONS  OBJECTS  BUSY  PID  HOST",
+        "shard-0    yes  █████░░░░░░░░░░░░░░░ 0.25           2        7   25%   12  node",
         "",
         "Limit syntheses: 2 of 10 in use, 3 waiting",
         "Pace rollout: one every 1m30s, 4 waiting",
-        "Compositions: 5 Ready, 2 Reconciling",
+        "Queue: 3 waiting",
+        "Compositions: 5 Ready, 2 Reconciling (1 stuck)",
+        "",
+        "ROLLOUT              PROGRESS  UPDATED  LEFT",
+        "web      ████░░░░░░░░░░░░░░░░   1 of 5    6m",
+        "",
+        "Commonest errors:",
+        "  12  common",
+        "   1  rare",
     ]
+
+
+def test_without_a_cooldown_the_time_left_follows_from_the_progress_seen():
+    ledger = replace(LEDGER, driver=structs.replace(DRIVER, figures=structs.replace(FIGURES, paces={})))
+    rates = rates_of([(0, {"other": 3}), (10, {"web": 0}), (11, {"web": 0}), (14, {"web": 1})])
+    assert [summarize(ledger, seen)["rollouts"][0]["seconds_left"] for seen in ({}, rates)] == [None, 16]
 
 
 def test_what_a_dead_driver_left_is_not_shown_as_the_present():

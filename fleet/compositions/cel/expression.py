@@ -39,6 +39,11 @@ class Expression:
     _tree: Node = field(compare=False, repr=False)
     _selection: _Selection = field(compare=False, repr=False)
 
+    @property
+    def paths(self) -> Iterable[tuple[str, ...]]:
+        """Each variable that it reads, with the constant keys that follow."""
+        return reads(self._tree)
+
     def uses(self, variable: str) -> bool:
         return variable in self._selection
 

@@ -1,0 +1,70 @@
+"""The compositions section of `fleet status`."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from actors.ledger import Figures
+from fleet.cli.columns import bar, columns
+from fleet.compositions import tallies
+from fleet.kube.duration import format_roughly
+
+ROWS = 8
+OWN = (tallies.BY_STATUS, tallies.STUCK, tallies.ROLLOUTS, tallies.ERRORS)
+
+
+def summarize_compositions(figures: Figures, rates: Mapping[str, float]) -> dict[str, Any]:
+    """`rates` has the compositions a second that each synthesizer's rollout was seen to update."""
+    counts = figures.tallies
+    errors = counts.get(tallies.ERRORS, {})
+    return {
+        "compositions": dict(_largest(counts.get(tallies.BY_STATUS, {}))),
+        "stuck": sum(counts.get(tallies.STUCK, {}).values()),
+        "rollouts": _rollouts(figures, rates),
+        "errors": [{"error": error, "count": count} for error, count in _largest(errors)],
+    }
+
+
+def _largest(counts: Mapping[str, int]) -> list[tuple[str, int]]:
+    return sorted(((label, n) for label, n in counts.items() if n), key=lambda item: (-item[1], item[0]))
+
+
+def _rollouts(figures: Figures, rates: Mapping[str, float]) -> list[dict[str, Any]]:
+    counts, pace = figures.tallies.get(tallies.ROLLOUTS, {}), figures.paces.get(tallies.ROLLOUT)
+    rollouts = []
+    for label, outdated in _largest(counts):
+        name, _, state = label.partition("/")
+        if state != tallies.OUTDATED:
+            continue
+        left = outdated / rates[name] if rates.get(name, 0) > 0 else None
+        if pace and pace.interval and pace.waiting:
+            # All rollouts share the slots in a mixed order, so each ends about when the last one does.
+            left = pace.waiting * pace.interval
+        updated = counts.get(f"{name}/{tallies.UPDATED}", 0)
+        seconds = None if left is None else round(left)
+        rollouts.append(
+            {"synthesizer": name, "updated": updated, "total": updated + outdated, "seconds_left": seconds}
+        )
+    return rollouts
+
+
+def describe_compositions(status: dict[str, Any]) -> Iterator[str]:
+    if counts := status["compositions"]:
+        stuck = f" ({status['stuck']} stuck)" if status["stuck"] else ""
+        yield "Compositions: " + ", ".join(f"{count} {phase}" for phase, count in counts.items()) + stuck
+    if rollouts := status["rollouts"]:
+        yield ""
+        yield from filter(
+            None, columns(("ROLLOUT", "PROGRESS", "UPDATED", "LEFT"), [_row(**r) for r in rollouts[:ROWS]])
+        )
+        if rest := len(rollouts[ROWS:]):
+            yield f"and {rest} more"
+    if errors := status["errors"][:ROWS]:
+        yield ""
+        yield "Commonest errors:"
+        width = len(str(errors[0]["count"]))
+        yield from (f"  {error['count']:>{width}}  {error['error']}" for error in errors)
+
+
+def _row(synthesizer: str, updated: int, total: int, seconds_left: int | None) -> list[object]:
+    left = "unknown" if seconds_left is None else format_roughly(seconds_left)
+    return [synthesizer, bar(updated / total), f"{updated} of {total}", left]

@@ -1,0 +1,99 @@
+"""What `fleet status` makes of a fleet's Leases: data for programs, and lines for people."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from actors.identity import Process
+from actors.ledger import Figures, Ledger
+from fleet.cli.columns import bar, columns
+from fleet.cli.composition_status import OWN, describe_compositions, summarize_compositions
+from fleet.cli.flux_status import describe_flux, summarize_flux
+from fleet.kube.duration import format_duration
+
+_LABELS_SHOWN = 8
+
+
+def summarize(ledger: Ledger, rates: Mapping[str, float] | None = None) -> dict[str, Any]:
+    """What a stopped or dead driver left in its Lease is history, and is not shown as the present."""
+    driver = ledger.driver if ledger.live else None
+    figures = driver.figures if driver else Figures()
+    shards = [
+        {
+            "name": shard.name,
+            **_place(shard.note.process),
+            "ready": shard.note.ready,
+            "partitions": shard.partitions,
+            "objects": shard.note.objects,
+            "busy": round(shard.note.busy, 3),
+            "load": figures.loads.get(shard.note.slot, 0.0),
+        }
+        for shard in ledger.shards
+        if shard.live
+    ]
+    return {
+        "running": driver is not None,
+        "ready": driver is not None and figures.unserved == 0,
+        "driver": _place(driver.process if driver else None),
+        "coordinator": _place(driver.coordinator if driver else None),
+        "shards": shards,
+        "limits": msgspec.to_builtins(figures.limits),
+        "paces": msgspec.to_builtins(figures.paces),
+        **summarize_compositions(figures, rates or {}),
+        **summarize_flux({name: counts for name, counts in figures.tallies.items() if name not in OWN}),
+    }
+
+
+def _place(process: Process | None) -> dict[str, object]:
+    return {"host": process.host, "pid": process.pid} if process else {"host": None, "pid": None}
+
+
+def describe(status: dict[str, Any], namespace: str) -> Iterator[str]:
+    if not status["running"]:
+        yield f"No fleet is running in the namespace {namespace}. Is it in another --namespace?"
+        return
+    yield (
+        "Fleet is ready." if status["ready"] else "Fleet is not ready: some partitions have no synced owner."
+    )
+    for role in ("driver", "coordinator"):
+        if status[role]["pid"]:
+            yield f"{role.capitalize()}: pid {status[role]['pid']} on {status[role]['host']}"
+    yield ""
+    full = max([1.0, *(shard["load"] for shard in status["shards"])])
+    rows = [_row(full, **shard) for shard in status["shards"]]
+    yield from columns(("SHARD", "READY", "LOAD", "PARTITIONS", "OBJECTS", "BUSY", "PID", "HOST"), rows)
+    for name, limit in status["limits"].items():
+        yield f"Limit {name}: {limit['used']} of {limit['size']} in use, {limit['waiting']} waiting"
+    for name, pace in status["paces"].items():
+        if pace["interval"]:
+            yield f"Pace {name}: one every {format_duration(pace['interval'])}, {pace['waiting']} waiting"
+    for name, counts in status["tallies"].items():
+        if any(counts.values()):
+            yield _tally(name, counts)
+    yield from describe_compositions(status)
+    yield from describe_flux(status["flux"])
+
+
+def _row(
+    full: float,
+    name: str,
+    host: str,
+    pid: int,
+    ready: bool,
+    partitions: int,
+    objects: int,
+    busy: float,
+    load: float,
+) -> list[object]:
+    shown = f"{bar(load / full)} {load:.2f}"
+    return [name, "yes" if ready else "no", shown, partitions, objects, f"{busy:.0%}", pid, host]
+
+
+def _tally(name: str, counts: dict[str, int]) -> str:
+    title = name.partition("{")[0].removeprefix("fleet_")
+    largest = sorted(filter(counts.get, counts), key=lambda label: (-counts[label], label))
+    parts = [f"{counts[label]} {label}".strip() for label in largest[:_LABELS_SHOWN]]
+    if rest := largest[_LABELS_SHOWN:]:
+        parts.append(f"{sum(counts[label] for label in rest)} other")
+    return f"{title.replace('_', ' ').capitalize()}: {', '.join(parts)}"

@@ -1,0 +1,70 @@
+"""What an explanation is made of."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import Final
+
+import msgspec
+
+from fleet.kube.duration import format_roughly
+
+MOST_SHOWN: Final = 10
+"""Of the compositions, resources or Pods under one object."""
+
+
+class Cause(StrEnum):
+    NO_FLEET = "NoFleet"
+    NO_OWNER = "NoOwner"
+    NOT_ADMITTED = "NotAdmitted"
+    MISSING_SYNTHESIZER = "MissingSynthesizer"
+    MISSING_INPUT = "MissingInput"
+    MISMATCHED_INPUTS = "MismatchedInputs"
+    DEPENDENCY = "Dependency"
+    DEPENDENT = "Dependent"
+    PERMIT = "Permit"
+    SLOT = "Slot"
+    SYNTHESIZING = "Synthesizing"
+    SYNTHESIS_FAILED = "SynthesisFailed"
+    MISSING_SLICE = "MissingSlice"
+    REFUSED = "Refused"
+    READINESS = "Readiness"
+    EARLIER_GROUP = "EarlierGroup"
+    FINALIZER = "Finalizer"
+    VARIATION = "Variation"
+    CONDITION = "Condition"
+    WORKLOAD = "Workload"
+    POD = "Pod"
+    PENDING = "Pending"
+    UNREADABLE = "Unreadable"
+    MORE = "More"
+
+
+class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
+    cause: Cause
+    message: str
+    because: Sequence["Finding"] = ()
+    values: dict[str, str] = {}
+    """What was seen, such as the fields that a readiness check reads."""
+
+
+def abridged(findings: Sequence[Finding], total: int, what: str) -> list[Finding]:
+    """The first few of `total` findings, and a word on the rest."""
+    shown = list(findings[:MOST_SHOWN])
+    return shown + (
+        [Finding(Cause.MORE, f"and {total - len(shown)} more {what}")] if total > len(shown) else []
+    )
+
+
+def tree(findings: Sequence[Finding], indent: str = "") -> Iterator[str]:
+    for number, finding in enumerate(findings, 1):
+        branch, stem = ("└─ ", "   ") if number == len(findings) else ("├─ ", "│  ")
+        first, *rest = finding.message.splitlines() or [""]
+        yield indent + branch + first
+        for line in (*rest, *(f"{name} = {value}" for name, value in finding.values.items())):
+            yield f"{indent}{stem}{'│ ' if finding.because else '  '}{line}"
+        yield from tree(finding.because, indent + stem)
+
+
+def since(time: datetime | None) -> str:
+    return format_roughly((datetime.now(UTC) - time).total_seconds()) if time else "an unknown time"

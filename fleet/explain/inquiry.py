@@ -1,0 +1,51 @@
+"""What the parts of one explanation share."""
+
+from collections.abc import Awaitable, Iterable
+from dataclasses import dataclass, field
+
+from actors.ledger import Figures
+from fleet.explain.findings import Cause, Finding, since
+from fleet.kube.client import Client
+from fleet.kube.discovery import Discovery
+from fleet.kube.errors import ApiError, UnknownKind, one_line
+from fleet.kube.meta import Meta
+
+
+@dataclass
+class Place:
+    """One cluster."""
+
+    client: Client
+    discovery: Discovery = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.discovery = Discovery(self.client)
+
+
+@dataclass
+class Inquiry:
+    home: Place
+    site: Place
+    """Where the resources of compositions are applied."""
+    figures: Figures | None
+    """None unless a fleet is known to run."""
+    visited: set[str] = field(default_factory=set)
+    """The uids that have been explained. Dependencies can form cycles and diamonds."""
+
+
+async def if_readable(what: object, looking: Awaitable[list[Finding]]) -> list[Finding]:
+    """Whoever asks may have fewer rights than Fleet, and should still get the rest of the answer."""
+    try:
+        return await looking
+    except (ApiError, UnknownKind) as error:
+        return [Finding(Cause.UNREADABLE, f"cannot look at {what}: {one_line(str(error))}")]
+
+
+def held_by(subject: object, meta: Meta, finalizers: Iterable[str]) -> list[Finding]:
+    waited = since(meta.deletion_timestamp)
+    return [
+        Finding(
+            Cause.FINALIZER, f"{subject} was deleted {waited} ago, and waits for the finalizer {finalizer}"
+        )
+        for finalizer in finalizers
+    ]

@@ -1,0 +1,85 @@
+"""One object's explanation: its state, the shard that owns it, and the causes."""
+
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from actors.ledger import Ledger
+from fleet.compositions.api import COMPOSITION, SYMPHONY, Composition, Symphony, parse
+from fleet.compositions.status import Phase
+from fleet.engine.partitions import LABEL, Key, label_of, parse_label
+from fleet.explain.compositions import explain_composition, explain_symphony, phase_of, symphony_phase
+from fleet.explain.custom import explain_custom, state_of
+from fleet.explain.findings import Cause, Finding, tree
+from fleet.explain.inquiry import Inquiry, Place, if_readable
+from fleet.kube.kinds import Kind, Obj
+from fleet.kube.meta import Meta
+
+
+class Report(msgspec.Struct, frozen=True, kw_only=True):
+    kind: str
+    namespace: str
+    name: str
+    state: str
+    ready: bool | None
+    running: bool | None
+    """Whether a fleet runs. None if its Leases may not be read."""
+    partition: str | None
+    shard: str | None
+    causes: Sequence[Finding]
+
+    def lines(self) -> Iterator[str]:
+        yield f"{Key(self.kind, self.namespace, self.name)} is {self.state}."
+        if self.shard:
+            yield f"It is in partition {self.partition}, which {self.shard} owns."
+        elif self.running is None:
+            yield "Its shard is unknown, since the fleet's Leases may not be read."
+        yield from tree(self.causes)
+
+
+async def explain(home: Place, site: Place, ledger: Ledger | None, kind: Kind, obj: Obj) -> Report:
+    meta = msgspec.convert(obj["metadata"], Meta)
+    inquiry = Inquiry(home, site, ledger.driver.figures if ledger and ledger.live and ledger.driver else None)
+    ready: bool | None
+    if kind.resource == COMPOSITION.resource:
+        composition = parse(obj, Composition)
+        state, causes = phase_of(composition), await explain_composition(inquiry, composition)
+        ready = state == Phase.READY
+    elif kind.resource == SYMPHONY.resource:
+        symphony = parse(obj, Symphony)
+        state = symphony_phase(symphony)
+        causes = await if_readable("its compositions", explain_symphony(inquiry, symphony))
+        ready = state == Phase.READY
+    else:
+        (state, ready), causes = state_of(obj, meta), await explain_custom(inquiry, obj, meta)
+    partition = parse_label(meta.labels.get(LABEL))
+    owner = ledger.owner(partition) if ledger and partition is not None else None
+    shard = owner.name if owner and owner.live else None
+    if ready is False and not causes:
+        causes = [Finding(Cause.PENDING, "nothing holds it back now, and its status has yet to show that")]
+    return Report(
+        kind=kind.kind,
+        namespace=meta.namespace,
+        name=meta.name,
+        state=str(state),
+        ready=ready,
+        running=ledger.live if ledger else None,
+        partition=None if partition is None else label_of(partition),
+        shard=shard,
+        causes=[*_unattended(ledger, partition, shard), *causes],
+    )
+
+
+def _unattended(ledger: Ledger | None, partition: int | None, shard: str | None) -> Iterator[Finding]:
+    if ledger and not ledger.live:
+        yield Finding(
+            Cause.NO_FLEET,
+            "no fleet is running; if one runs in another namespace, name it with --fleet-namespace",
+        )
+    elif partition is None:
+        yield Finding(
+            Cause.NOT_ADMITTED,
+            "no fleet has taken it in: is its controller on, and is it within the fleet's scope?",
+        )
+    elif ledger and shard is None:
+        yield Finding(Cause.NO_OWNER, f"no shard owns its partition {label_of(partition)} at the moment")
