@@ -12,6 +12,7 @@ from fleet.engine import partitions
 from fleet.kube.client import Client
 from fleet.kube.errors import KubeError
 from fleet.kube.kinds import Kind, Obj
+from fleet.kube.selectors import parse_selector
 from fleet.kube.watch import Watch
 
 log = logging.getLogger(__name__)
@@ -77,6 +78,8 @@ class Cache(Generic[T]):
         self.kind = kind
         self.synced = asyncio.Event()
         self.on_failure: Callable[[KubeError], None] = lambda error: None
+        self._namespace = namespace
+        self._matches = parse_selector(labels).matches
         self._parse = parse
         self._observer = observer
         self._entries: dict[Name, Entry[T]] = {}
@@ -100,8 +103,17 @@ class Cache(Generic[T]):
 
     def remember(self, obj: Obj) -> None:
         """Take in the answer to a request, unless the watch has shown that state or a later one."""
-        if version_of(obj) > self._watch.version:
+        if version_of(obj) <= self._watch.version:
+            return
+        if self._in_scope(obj):
             self._put(obj, Source.OWN)
+        else:
+            self.deleted(obj)  # The watch would never report its end.
+
+    def _in_scope(self, obj: Obj) -> bool:
+        meta = obj["metadata"]
+        elsewhere = self.kind.namespaced and self._namespace not in ("", meta.get("namespace"))
+        return not elsewhere and self._matches(meta.get("labels") or {})
 
     # The rest is the watch's sink.
 
@@ -180,11 +192,11 @@ class PartitionedCache(Cache[T]):
         labels: str = "",
     ) -> None:
         self._client = client
-        self._namespace = namespace
         self._labels = labels
         self._known_through = dict.fromkeys(covered, 0)
         """For each covered partition, the version up to which events are old news."""
         super().__init__(client, kind, parse, observer, namespace=namespace, labels=self._selector(covered))
+        self._matches = parse_selector(labels).matches  # The partition is for `_put` to check.
 
     async def gain(self, wanted: frozenset[int]) -> None:
         """List the partitions that are new, while the others' events go on; then widen the watch."""

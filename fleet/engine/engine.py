@@ -70,6 +70,8 @@ class Engine:
         self.busy = np.zeros(partitions.COUNT)
         """The CPU seconds that each partition has used."""
         self.objects = self.roots.counts
+        self.families: set[tuple[str, str]] = set()
+        """The groups and kinds of the roots whose children are in an inventory of their own."""
         self._tallies: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._routines: list[Routine] = [self.events.run]
         self._shared: list[Cache[Any]] = []
@@ -172,8 +174,10 @@ class Engine:
         self._resume()
 
     def tallies(self) -> dict[str, dict[str, int]]:
-        counts = {name: dict(+tally) for name, tally in self._tallies.items()}
-        return counts | {"queue": {"waiting": len(self.workers.queue), "running": len(self.workers.running)}}
+        counts = {name: dict(tally) for name, tally in self._tallies.items()}
+        return counts | {
+            "fleet_queue{state}": {"waiting": len(self.workers.queue), "running": len(self.workers.running)}
+        }
 
     def _work_in(self, lost: frozenset[int]) -> dict[tuple[Key, str], asyncio.Task[None]]:
         jobs = {(key, "job"): job.task for key, job in self.jobs.running.items() if job.partition in lost}

@@ -14,7 +14,7 @@ from fleet.kube.meta import Meta
 log = logging.getLogger(__name__)
 
 QUIET_SECONDS = 60
-"""An object gets one Event for a reason in this time."""
+"""An object gets one Event for a reason and a generation in this time."""
 PER_SECOND = 10
 BACKLOG = 200
 MESSAGE_LENGTH = 1024
@@ -24,16 +24,16 @@ class Events:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._backlog: asyncio.Queue[Obj] = asyncio.Queue(BACKLOG)
-        self._sent: OrderedDict[tuple[str, str], float] = OrderedDict()
+        self._sent: OrderedDict[tuple[str, int, str], float] = OrderedDict()
 
     def emit(self, kind: Kind, meta: Meta, reason: str, message: str, *, warning: bool = True) -> None:
         """Tell the operator, in the log and on the object. The message must be free of secrets."""
         now = monotonic()
         while self._sent and next(iter(self._sent.values())) < now - QUIET_SECONDS:
             self._sent.popitem(last=False)
-        if (meta.uid, reason) in self._sent:
+        if (meta.uid, meta.generation, reason) in self._sent:
             return
-        self._sent[meta.uid, reason] = now
+        self._sent[meta.uid, meta.generation, reason] = now
         where = f"{meta.namespace}/{meta.name}".lstrip("/")
         log.log(logging.WARNING if warning else logging.INFO, "%s %s: %s", kind.kind, where, message)
         if not self._backlog.full():

@@ -24,6 +24,7 @@ class FairQueue:
         self._lanes: list[OrderedDict[str, OrderedDict[Key, None]]] = [OrderedDict() for _ in Priority]
         self._waiting: dict[Key, tuple[Priority, float]] = {}
         self._out: set[Key] = set()
+        self._aside: set[Key] = set()
         self._out_by_tenant: Counter[str] = Counter()
         self._turn = 0
 
@@ -51,11 +52,23 @@ class FairQueue:
                     return self._hand_out(next(iter(keys)))
         return None
 
+    @property
+    def busy(self) -> int:
+        """How many keys are out and not set aside."""
+        return len(self._out) - len(self._aside)
+
+    def set_aside(self, key: Key) -> None:
+        """The key stays out, but no longer counts against its tenant."""
+        if key not in self._aside:
+            self._aside.add(key)
+            self._out_by_tenant[key.tenant] -= 1
+            if not self._out_by_tenant[key.tenant]:
+                del self._out_by_tenant[key.tenant]
+
     def done(self, key: Key) -> None:
+        self.set_aside(key)
+        self._aside.remove(key)
         self._out.remove(key)
-        self._out_by_tenant[key.tenant] -= 1
-        if not self._out_by_tenant[key.tenant]:
-            del self._out_by_tenant[key.tenant]
         if key in self._waiting:
             self._enter(key, self._waiting[key][0])
 

@@ -44,6 +44,11 @@ class Workers:
             self._clear_timer(key)
             self._timers[key] = (due, self._loop.call_later(max(seconds, 0), self.wake, key, priority))
 
+    def step_aside(self, key: Key) -> None:
+        """The key's run goes on, but it is only waiting, so another key may have its worker."""
+        self.queue.set_aside(key)
+        self._fill()
+
     async def close(self) -> None:
         self._closed = True
         for key in list(self._timers):
@@ -56,7 +61,7 @@ class Workers:
 
     def _fill(self) -> None:
         self._fill_is_due = False
-        while not self._closed and len(self.running) < WORKERS and (taken := self.queue.take()):
+        while not self._closed and self.queue.busy < WORKERS and (taken := self.queue.take()):
             key, priority, since = taken
             metrics.QUEUE_SECONDS.observe(monotonic() - since)
             self._clear_timer(key)

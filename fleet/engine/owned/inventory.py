@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 from time import monotonic
 
-from fleet.engine.cache import PartitionedCache, Source, name_of, version_of
+from fleet.engine.cache import Cache, PartitionedCache, Source, name_of, version_of
 from fleet.engine.engine import Engine
 from fleet.engine.owned.claims import Address
 from fleet.engine.owned.sighting import Sighting
@@ -30,14 +30,29 @@ class Syncing(KubeError):
     """The first list of a kind is still under way."""
 
 
+class Unpartitioned(Cache[Sighting]):
+    """Resources that every shard watches, whichever partition their owner is in."""
+
+    async def gain(self, wanted: frozenset[int]) -> None:
+        await self.synced.wait()
+
+    def drop(self, lost: frozenset[int]) -> None:
+        pass
+
+
+Followed = PartitionedCache[Sighting] | Unpartitioned
+
+
 class Inventory:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, namespace: str = "") -> None:
+        self.namespace = namespace
+        """The only one that is watched, if it is set."""
         self._engine = engine
         self._client = engine.client
         self._discovery = engine.discovery
         self._open = asyncio.Event()
         self._covered: frozenset[int] = frozenset()
-        self._caches: dict[Kind, PartitionedCache[Sighting]] = {}
+        self._caches: dict[Kind, Followed] = {}
         self._tasks: dict[Kind, asyncio.Task[None]] = {}
         self._unwatched: dict[Kind, float] = {}
 
@@ -58,9 +73,9 @@ class Inventory:
     async def watches(self, kind: Kind) -> bool:
         """Whether changes to this kind arrive by themselves. Starts the watch if there is none."""
         if kind not in self._caches:
-            if not self.labels(kind) or monotonic() < self._unwatched.get(kind, 0):
+            if monotonic() < self._unwatched.get(kind, 0) or (new := self._cache_for(kind)) is None:
                 return False
-            self._start(kind)
+            self._start(new)
         cache = self._caches[kind]
         if not cache.synced.is_set():
             try:
@@ -75,7 +90,9 @@ class Inventory:
 
     def __iter__(self) -> Iterator[tuple[Address, Sighting]]:
         for kind, cache in list(self._caches.items()):
-            yield from ((Address(kind, *name), sighting) for name, sighting in cache.items())
+            yield from (
+                (Address(kind, *name), sighting) for name, sighting in cache.items() if self._serves(sighting)
+            )
 
     def remember(self, address: Address, obj: Obj) -> Sighting | None:
         """Take in an answer from the server. Returns the cache's record of that state, if it has one."""
@@ -94,32 +111,37 @@ class Inventory:
         for cache in self._caches.values():
             cache.drop(lost)
 
-    async def _gain(self, cache: PartitionedCache[Sighting], wanted: frozenset[int]) -> None:
+    async def _gain(self, cache: Followed, wanted: frozenset[int]) -> None:
         try:
             await cache.gain(wanted)
         except ApiError as error:
             self._give_up(cache, error)  # One broken kind must not keep a partition from its new owner.
 
-    def _start(self, kind: Kind) -> None:
-        cache = PartitionedCache(
-            self._client, kind, partial(_sight, kind), self._changed, covered=self._covered
+    def _cache_for(self, kind: Kind) -> Followed | None:
+        if not self.labels(kind):
+            return None
+        sight = partial(self._sight, kind)
+        return PartitionedCache(
+            self._client, kind, sight, self._changed, covered=self._covered, namespace=self.namespace
         )
-        cache.on_failure = partial(self._failed, cache)
-        self._caches[kind] = cache
-        self._tasks[kind] = asyncio.create_task(self._follow(cache))
 
-    async def _follow(self, cache: PartitionedCache[Sighting]) -> None:
+    def _start(self, cache: Followed) -> None:
+        cache.on_failure = partial(self._failed, cache)
+        self._caches[cache.kind] = cache
+        self._tasks[cache.kind] = asyncio.create_task(self._follow(cache))
+
+    async def _follow(self, cache: Followed) -> None:
         try:
             await cache.run()
         except Exception as error:  # An aggregated API can send anything.
             self._give_up(cache, error)
 
-    def _failed(self, cache: PartitionedCache[Sighting], error: KubeError) -> None:
+    def _failed(self, cache: Followed, error: KubeError) -> None:
         # An outage is no reason to drop a cache that has synced: its watch resumes without a list.
         if isinstance(error, ApiError) and (not cache.synced.is_set() or error.code in (403, 404, 405)):
             self._give_up(cache, error)
 
-    def _give_up(self, cache: PartitionedCache[Sighting], error: Exception) -> None:
+    def _give_up(self, cache: Followed, error: Exception) -> None:
         kind = cache.kind
         if self._caches.get(kind) is not cache:
             return
@@ -139,14 +161,23 @@ class Inventory:
         if source is Source.OWN:
             return
         for sighting in (old, new):
-            if sighting and sighting.claimant and self._engine.roots.get(sighting.claimant.key):
-                self._engine.workers.wake(sighting.claimant.key, priority_of(source))
+            claimant = sighting.claimant if sighting and self._serves(sighting) else None
+            if claimant and self._engine.roots.get(claimant.key):
+                self._engine.workers.wake(claimant.key, priority_of(source))
 
+    def _serves(self, seen: Sighting) -> bool:
+        """Whether the claimant looks here. Inventories that watch one kind see each other's resources."""
+        claimant = seen.claimant
+        return claimant is not None and (claimant.group, claimant.key.kind) not in self._engine.families
 
-def _sight(kind: Kind, obj: Obj, old: Sighting | None) -> Sighting:
-    sighting = Sighting.of(Address(kind, *name_of(obj)), obj)
-    if sighting.claimant:
-        sighting.keep(obj)
-    if old and old.digest == sighting.digest:
-        sighting.accepted = old.accepted
-    return sighting
+    def _sight(self, kind: Kind, obj: Obj, old: Sighting | None) -> Sighting:
+        sighting = self._record(Address(kind, *name_of(obj)), obj)
+        if old and old.digest == sighting.digest:
+            sighting.accepted = old.accepted
+        return sighting
+
+    def _record(self, address: Address, obj: Obj) -> Sighting:
+        sighting = Sighting.of(address, obj)
+        if self._serves(sighting):
+            sighting.keep(obj)
+        return sighting

@@ -1,11 +1,20 @@
 """All that a shard keeps of an owned resource."""
 
+from typing import Self
+
 import msgspec
 import orjson
 
 from fleet.engine.cache import partition_in, version_of
 from fleet.engine.owned.claims import CLAIM, HASH, SHARED, Address, Claimant, read_claim
 from fleet.kube.kinds import Obj
+
+
+def compact(obj: Obj) -> bytes:
+    """An object as JSON, without its managedFields."""
+    metadata = {key: value for key, value in obj["metadata"].items() if key != "managedFields"}
+    # Copied, since orjson leaves its output in a buffer of at least a kilobyte.
+    return bytes(memoryview(orjson.dumps(obj | {"metadata": metadata})))
 
 
 class Sighting(msgspec.Struct, gc=False):
@@ -26,7 +35,7 @@ class Sighting(msgspec.Struct, gc=False):
     """The content of a state that was clean although it did not contain the manifest. Spares dry runs."""
 
     @classmethod
-    def of(cls, address: Address, obj: Obj) -> "Sighting":
+    def of(cls, address: Address, obj: Obj) -> Self:
         meta = obj["metadata"]
         annotations = meta.get("annotations") or {}
         return cls(
@@ -43,9 +52,7 @@ class Sighting(msgspec.Struct, gc=False):
         return orjson.loads(self.body) if self.body else None
 
     def keep(self, obj: Obj) -> None:
-        metadata = {key: value for key, value in obj["metadata"].items() if key != "managedFields"}
-        # Copied, since orjson leaves its output in a buffer of at least a kilobyte.
-        self.body = bytes(memoryview(orjson.dumps(obj | {"metadata": metadata})))
+        self.body = compact(obj)
 
     def preconditions(self) -> Obj:
         return {"uid": self.uid, "resourceVersion": str(self.version)} if self.version else {}

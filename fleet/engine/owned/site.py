@@ -26,13 +26,20 @@ SWEEP_SECONDS = 600
 
 
 class Site:
-    def __init__(self, engine: Engine, manager: str, remote: Cluster | None = None) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        manager: str,
+        remote: Cluster | None = None,
+        *,
+        inventory: Inventory | None = None,
+    ) -> None:
         """`manager` is the field manager. Without `remote`, the resources live beside their roots."""
         self.engine = engine
         self.manager = manager
         self.client = engine.client
         self.discovery = engine.discovery
-        self.inventory = Inventory(engine)
+        self.inventory = inventory or Inventory(engine)
         self._remote = remote
         self._strays: set[str] = set()
         engine.follow(self.inventory, self._run)
@@ -92,7 +99,7 @@ class Site:
                 if seen.uid not in self._strays:
                     log.warning("%s is claimed by %s, which no longer exists", address, seen.claimant.key)
         self._strays = strays
-        self.engine.tally("abandoned_resources")[self.manager] = len(strays)
+        self.engine.tally("fleet_abandoned_resources{manager}")[self.manager] = len(strays)
 
 
 async def until_uncontested(attempt: Callable[[bool], Awaitable[T]]) -> T:

@@ -1,0 +1,157 @@
+"""Applies a root's children, and removes those that it no longer wants."""
+
+import msgspec
+
+from fleet.custom.errors import Misuse, NotOwned
+from fleet.custom.family import CHILD_LABEL, Child, Family
+from fleet.custom.model import without_nulls
+from fleet.engine.owned import removal
+from fleet.engine.owned.claims import Address, Owner, Standing, digest_of
+from fleet.engine.owned.site import Found, Site, until_uncontested
+from fleet.engine.owned.writing import Policy, Writer
+from fleet.kube.errors import ApiError
+from fleet.kube.kinds import SECRET, Obj, group_of
+
+MANAGED_BY = "app.kubernetes.io/managed-by"
+
+
+class Children:
+    def __init__(self, site: Site, family: Family, *, finalized: bool) -> None:
+        self._site = site
+        self._family = family
+        self._writer = Writer(site)
+        self._finalized = finalized
+
+    async def locate(self, owner: Owner, manifest: Obj) -> Address:
+        meta = manifest.get("metadata") if isinstance(manifest, dict) else None
+        if not (isinstance(meta, dict) and meta.get("name") and {"apiVersion", "kind"} <= manifest.keys()):
+            raise Misuse("a child must be a dict with apiVersion, kind and metadata.name")
+        api_version, name = manifest["apiVersion"], manifest["kind"]
+        if (api_version, name) not in self._family.owns:
+            raise Misuse(f'add "{api_version}/{name}" to `owns`, or such children cannot be watched')
+        kind = await self._site.discovery.kind(api_version, name)
+        address = Address.of(kind, meta.get("namespace") or owner.meta.namespace, meta["name"])
+        if kind.namespaced and not address.namespace:
+            raise Misuse(f"{address} needs metadata.namespace, since its owner has none")
+        if address.namespace and self._family.namespace not in ("", address.namespace):
+            raise Misuse(f"{address} is outside {self._family.namespace}, the controller's only namespace")
+        if not (_is_collected(owner, address) or self._finalized):
+            raise Misuse(f"{address} is outside its owner's namespace, so the controller needs a finalizer")
+        return address
+
+    async def write(self, owner: Owner, address: Address, manifest: Obj, *, once: bool) -> Obj:
+        """Returns the child as it is afterwards."""
+        manifest = self._dressed(owner, address, manifest)
+        cached = self._family.child(address)
+        if cached and self._writer.is_clean(owner, address, digest_of(manifest)):
+            return cached.read()
+
+        async def attempt(must_read: bool) -> Obj:
+            found = await self._find(owner, address, manifest, must_read)
+            # A create counts as a repair, so that a fight with something that deletes the child slows down.
+            policy = Policy(create_only=once, standing=Standing.NEW if found else Standing.SETTLED)
+            written = await self._writer.write_onto(found, owner, address, manifest, policy)
+            assert written.live is not None
+            written.live["metadata"].pop("managedFields", None)
+            return written.live
+
+        try:
+            return await until_uncontested(attempt)
+        except ApiError as error:
+            if address.kind == SECRET and error.code in (400, 422, 500):  # The server likes to quote values.
+                why = f"{address} is invalid; check its name, type and keys, and that data is base64 text"
+                raise type(error)(error.code, error.reason, why) from None
+            raise
+
+    async def prune(self, owner: Owner, wanted: set[Address]) -> None:
+        for address, child in self._family.of(owner.claimant.key):
+            if address not in wanted:
+                await self._remove(owner, address, child)
+
+    async def remove_distant(self, owner: Owner) -> None:
+        """The children that cannot refer to their owner, and that the garbage collector therefore misses."""
+        for address, child in self._family.of(owner.claimant.key):
+            if _is_collected(owner, address):
+                continue
+            if "orphan" in owner.meta.finalizers:
+                await removal.release(self._site, owner, address)
+            else:
+                await self._remove(owner, address, child)
+
+    async def _remove(self, owner: Owner, address: Address, child: Child) -> None:
+        if child.claimant != owner.claimant or child.deleting:
+            return
+        if found := await self._site.read(address):
+            taken = rival(found[1], owner, self._site.manager, "", claimed=True)
+            await (removal.release if taken else removal.delete)(self._site, owner, address)
+
+    async def _find(self, owner: Owner, address: Address, manifest: Obj, must_read: bool) -> Found | None:
+        """The state to write onto. Raises NotOwned; the write is conditional, so that verdict holds."""
+        label = _managed_by(manifest)
+        if not must_read:
+            if (child := self._family.child(address)) is None:
+                return None
+            live = child.read()
+            mine = child.claimant == owner.claimant
+            if mine and not rival(live, owner, self._site.manager, label, claimed=False):
+                return child, live
+        if (found := await self._site.read(address)) is None:
+            return None
+        seen, live = found
+        mine = seen.claimant == owner.claimant
+        if seen.claimant and not mine and await self._site.exists(seen.claimant):
+            raise NotOwned(f"{address} belongs to {seen.claimant.key}")
+        if other := rival(live, owner, self._site.manager, label, claimed=mine):
+            raise NotOwned(f"{address} is managed by {other}")
+        return found
+
+    def _dressed(self, owner: Owner, address: Address, manifest: Obj) -> Obj:
+        try:
+            dressed: Obj = without_nulls(msgspec.to_builtins(manifest, str_keys=True))
+        except TypeError as error:
+            raise Misuse(f"{address} is not JSON: {error}") from None
+        meta = dressed["metadata"]
+        if _is_collected(owner, address):
+            others = [ref for ref in meta.get("ownerReferences", ()) if ref.get("uid") != owner.meta.uid]
+            reference = {
+                "apiVersion": owner.kind.api_version,
+                "kind": owner.kind.kind,
+                "name": owner.meta.name,
+                "uid": owner.meta.uid,
+                "controller": True,
+                "blockOwnerDeletion": True,
+            }
+            meta["ownerReferences"] = [reference, *others]
+        if not self._family.labels(address.kind):
+            meta.setdefault("labels", {})[CHILD_LABEL] = self._site.manager
+        return dressed
+
+
+def rival(live: Obj, owner: Owner, manager: str, label: str, *, claimed: bool) -> str:
+    """Whom else the object's metadata names as being in charge of it, if anyone.
+
+    `label` is the owner's own value for `managed-by`. On an object that the owner has `claimed`, another
+    value counts only if someone else wrote it.
+    """
+    for ref in live["metadata"].get("ownerReferences") or ():
+        named = group_of(ref["apiVersion"]), ref["kind"], ref["name"]
+        if ref.get("controller") and named != (owner.kind.group, owner.kind.kind, owner.meta.name):
+            return f"{ref['kind']} {ref['name']}"
+    found = _managed_by(live)
+    if found == label:
+        return ""
+    entries = live["metadata"].get("managedFields") or ()
+    written_by_another = any(
+        f"f:{MANAGED_BY}" in entry.get("fieldsV1", {}).get("f:metadata", {}).get("f:labels", ())
+        for entry in entries
+        if entry.get("manager") != manager
+    )
+    return found if written_by_another or not claimed else ""
+
+
+def _managed_by(obj: Obj) -> str:
+    return str((obj["metadata"].get("labels") or {}).get(MANAGED_BY, ""))
+
+
+def _is_collected(owner: Owner, address: Address) -> bool:
+    return owner.meta.namespace in ("", address.namespace)

@@ -1,0 +1,265 @@
+"""One reconcile of a user's root: call their function, then prune, store the status and plan the next."""
+
+import asyncio
+import logging
+import math
+import random
+from collections.abc import Awaitable, Callable
+from time import monotonic
+from typing import Any
+
+import msgspec
+import orjson
+
+from fleet.custom.children import Children
+from fleet.custom.context import Context
+from fleet.custom.controller import Controller
+from fleet.custom.discretion import is_bug
+from fleet.custom.errors import Misuse, NotYet, PermanentError
+from fleet.custom.family import Family
+from fleet.custom.metrics import metrics_of
+from fleet.custom.model import status_fields
+from fleet.custom.related import Related
+from fleet.custom.setbacks import Setbacks
+from fleet.custom.status import Draft
+from fleet.custom.visit import Means, Visit
+from fleet.engine.backoff import Backoff
+from fleet.engine.cache import Source
+from fleet.engine.engine import Engine
+from fleet.engine.owned.claims import Address, Owner
+from fleet.engine.owned.sighting import compact
+from fleet.engine.owned.site import Site
+from fleet.engine.owned.writing import Refused
+from fleet.engine.partitions import Key
+from fleet.engine.queue import Priority
+from fleet.engine.reconciler import Reconciler
+from fleet.engine.roots import priority_of
+from fleet.kube.errors import ApiError, Conflict, NotFound, Unreachable
+from fleet.kube.kinds import Obj
+from fleet.kube.meta import Meta, Partial
+
+log = logging.getLogger(__name__)
+
+SLOW_SECONDS = 1
+"""After this long, a reconcile that is waiting for something other than the API server frees its worker."""
+
+
+class Root(Partial, frozen=True):
+    """Kept as bytes and parsed for each reconcile, so that no user's code runs inside a watch."""
+
+    state: bytes = b""
+
+
+class CustomReconciler(Reconciler[Root]):
+    def __init__(
+        self, engine: Engine, controller: Controller[Any], on_error: Callable[[BaseException], None] | None
+    ) -> None:
+        declared = controller.resource.__declared__
+        self.kind = declared.kind
+        self.finalizer = controller.finalizer
+        self.namespace = controller.namespace
+        self.labels = controller.labels
+        self._engine = engine
+        self._controller = controller
+        self._on_error = on_error
+        self._cache = engine.reconcile(self)
+        family = Family(engine, self.kind, controller)
+        site = Site(engine, controller.name, inventory=family)
+        children = Children(site, family, finalized=bool(self.finalizer))
+        related = {watch.kind: Related(engine, watch, self._stir) for watch in controller.watches}
+        self._means = Means(engine, controller, family, children, related)
+        self._decode = msgspec.json.Decoder(controller.resource).decode
+        self._status_fields = status_fields(controller.resource)
+        self._keeps_empty = declared.crd or (
+            "." in self.kind.group and not self.kind.group.endswith(".k8s.io")
+        )
+        self._setbacks = Setbacks(Backoff(*controller.backoff))
+        self._stirred: set[Key] = set()
+        """Roots for which a watched object has changed since their last reconcile began."""
+        self._metrics = metrics_of(controller.name)
+
+    def parse(self, obj: Obj) -> Root:
+        return Root(metadata=msgspec.convert(obj["metadata"], Meta), state=compact(obj))
+
+    async def reconcile(self, key: Key, root: Root | None) -> None:
+        if root is None or (root.metadata.deleting and self.finalizer not in root.metadata.finalizers):
+            self._setbacks.clear(key)
+            self._forget_reads(key)
+            self._engine.desk.withdraw(key)
+            return
+        await self._means.family.open()
+        for related in self._means.related.values():
+            related.check()
+        versions = {address: child.version for address, child in self._means.family.of(key)}
+        wait = self._setbacks.wait(key, _spec(root), _circumstances(root, versions), monotonic())
+        if wait and key not in self._stirred:
+            self._wake_after(key, wait)
+            return
+        self._setbacks.lift(key)
+        self._forget_reads(key)
+        with self._metrics.seconds.time():
+            self._metrics.runs.inc()
+            await self._visit(key, root, versions)
+
+    async def _visit(self, key: Key, root: Root, versions: dict[Address, int]) -> None:
+        obj = orjson.loads(root.state)
+        draft = Draft(self._status_fields, obj.get("status") or {}, keeps_empty=self._keeps_empty)
+        visit = Visit(self._means, Owner.of(self.kind, root.metadata), draft, versions)
+        visit.discretion.notice(obj)
+        error = await self._attempt(key, root, visit)
+        if not visit.queued:
+            self._engine.desk.withdraw(key)
+            if error is None or isinstance(error, PermanentError):
+                draft.acknowledge(root.metadata.generation)
+        try:
+            if error is None and root.metadata.deleting and not visit.queued:
+                await self._let_go(key, root)
+            else:
+                root = await self._store(root, draft)
+        except (Conflict, NotFound):
+            raise  # The cache is behind, or the root is gone. The engine deals with both.
+        except ApiError as refusal:
+            error, visit.queued = refusal, False
+        self._plan(key, root, visit, error)
+
+    async def _attempt(self, key: Key, root: Root, visit: Visit) -> BaseException | None:
+        """Returns what ended it early. Only the engine's own cancellation gets past."""
+        deleting, children = root.metadata.deleting, self._means.children
+        task = asyncio.current_task()
+        assert task is not None
+        try:
+            if function := self._controller.cleanup if deleting else self._controller.reconcile:
+                await self._call(key, function, self._typed(root), visit)
+            if not visit.queued:
+                await (
+                    children.remove_distant(visit.owner)
+                    if deleting
+                    else children.prune(visit.owner, visit.wanted)
+                )
+        except BaseException as error:
+            if task.cancelling():
+                raise asyncio.CancelledError from None
+            return error
+        return None
+
+    def _typed(self, root: Root) -> Any:
+        try:
+            return self._decode(root.state)
+        except msgspec.ValidationError as error:
+            raise PermanentError(
+                f"it cannot be read as {self._controller.resource.__name__}: {error}"
+            ) from None
+
+    async def _call(
+        self, key: Key, function: Callable[[Any, Context], Awaitable[None]], resource: Any, visit: Visit
+    ) -> None:
+        loop = asyncio.get_running_loop()
+        timer: asyncio.TimerHandle
+
+        def slow() -> None:
+            nonlocal timer
+            if visit.requests:
+                timer = loop.call_later(SLOW_SECONDS, slow)
+            else:
+                self._engine.workers.step_aside(key)
+
+        timer = loop.call_later(SLOW_SECONDS, slow)
+        try:
+            async with asyncio.timeout(self._controller.timeout) as deadline:
+                await function(resource, Context(visit))
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+        finally:
+            timer.cancel()
+            visit.end()
+        if deadline.expired():
+            raise Misuse(f"it was cancelled after {self._controller.timeout:g} s")
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise asyncio.CancelledError  # The user's function swallowed it.
+
+    async def _store(self, root: Root, draft: Draft) -> Root:
+        """Returns the root as it is with that status."""
+        if not (patch := draft.patch()):
+            return root
+        meta = root.metadata
+        body = {"metadata": {"resourceVersion": meta.resource_version}, "status": patch}
+        try:
+            stored = await self._engine.client.patch(
+                self.kind,
+                meta.namespace,
+                meta.name,
+                body,
+                subresource="status",
+                manager=self._controller.name,
+            )
+        except NotFound:
+            if await self._engine.client.find(self.kind, meta.namespace, meta.name, metadata_only=True):
+                raise ApiError(404, "NotFound", f"{self.kind.resource} have no status subresource") from None
+            raise
+        self._cache.remember(stored)
+        return self.parse(stored) if not meta.generation else root
+
+    async def _let_go(self, key: Key, root: Root) -> None:
+        meta = root.metadata
+        others = [name for name in meta.finalizers if name != self.finalizer]
+        patch = {"metadata": {"resourceVersion": meta.resource_version, "finalizers": others}}
+        self._cache.remember(await self._engine.client.patch(self.kind, key.namespace, key.name, patch))
+
+    def _plan(self, key: Key, root: Root, visit: Visit, error: BaseException | None) -> None:
+        if visit.queued:
+            return  # The grant wakes it.
+        if isinstance(error, NotYet):
+            visit.again_after(error.seconds)
+        elif error is None:
+            self._setbacks.clear(key)
+            if resync := self._controller.resync:
+                # A little early, and by chance, so that roots that were listed together drift apart.
+                visit.again_after(resync * random.uniform(0.9, 1))
+        else:
+            self._report(visit, error)
+            permanent = isinstance(error, PermanentError)
+            circumstances = _circumstances(root, visit.versions)
+            visit.again = self._setbacks.fail(
+                key, _spec(root), circumstances, monotonic(), permanent=permanent
+            )
+            if isinstance(error, Refused) and error.retry_after:
+                self._setbacks.lift(key)
+                visit.again = error.retry_after
+        self._wake_after(key, visit.again)
+
+    def _report(self, visit: Visit, error: BaseException) -> None:
+        self._metrics.errors.inc()
+        if self._on_error:
+            self._on_error(error)
+        meta, status = visit.owner.meta, visit.status
+        known = status.stored.get("observedGeneration") == meta.generation and not status.patch()
+        # The watches report an outage once, and a restart need not repeat what the status already says.
+        if not (isinstance(error, Unreachable) or (isinstance(error, PermanentError) and known)):
+            reason = "CleanupFailed" if meta.deleting else "ReconcileFailed"
+            visit.emit(reason, visit.discretion.describe(error), warning=True)
+        if is_bug(error):
+            log.error("%s: %s", visit.owner.claimant.key, visit.discretion.trace(error))
+
+    def _wake_after(self, key: Key, seconds: float) -> None:
+        if seconds < math.inf:
+            self._engine.workers.wake_after(key, seconds, Priority.RESYNC)
+
+    def _stir(self, key: Key, source: Source) -> None:
+        self._stirred.add(key)
+        self._engine.workers.wake(key, priority_of(source))
+
+    def _forget_reads(self, key: Key) -> None:
+        self._stirred.discard(key)
+        for related in self._means.related.values():
+            related.forget(key)
+
+
+def _circumstances(root: Root, children: dict[Address, int]) -> object:
+    return root.metadata.labels, root.metadata.annotations, children
+
+
+def _spec(root: Root) -> object:
+    """Kinds such as ConfigMap have no generation, and for them every change counts."""
+    meta = root.metadata
+    return meta.uid, meta.deleting, meta.generation or meta.resource_version

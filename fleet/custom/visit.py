@@ -1,0 +1,161 @@
+"""One run of a user's function on one root: what it has asked for, and the requests made on its behalf."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from fleet.custom.children import Children
+from fleet.custom.controller import Controller, split_kind
+from fleet.custom.discretion import Discretion
+from fleet.custom.errors import Misuse, Queued
+from fleet.custom.family import Family
+from fleet.custom.related import Related
+from fleet.custom.status import Draft
+from fleet.engine.cache import version_of
+from fleet.engine.engine import Engine
+from fleet.engine.owned.claims import Address, Owner
+from fleet.kube.errors import Conflict, NotFound
+from fleet.kube.kinds import Kind, Obj
+from fleet.kube.selectors import parse_selector
+
+
+@dataclass(frozen=True, slots=True)
+class Means:
+    """What all visits of one controller share within a shard."""
+
+    engine: Engine
+    controller: Controller[Any]
+    family: Family
+    children: Children
+    related: Mapping[str, Related]
+
+
+class Visit:
+    def __init__(self, means: Means, owner: Owner, status: Draft, versions: dict[Address, int]) -> None:
+        self.owner = owner
+        self.status = status
+        self.discretion = Discretion()
+        self.wanted: set[Address] = set()
+        """The children that were applied, whether or not that worked."""
+        self.versions = versions
+        """The children as they were at the start, or as the user's function was last given them."""
+        self.again = math.inf
+        self.queued = False
+        """It waits for a permit. A flag, since the user's code may have caught the exception."""
+        self.requests = 0
+        """How many calls are waiting for the API server right now."""
+        self._means = means
+        self._client = means.engine.client
+        self._key = owner.claimant.key
+        self._held: dict[str, int] = {}
+        self._over = False
+
+    async def write(self, manifest: Obj, *, once: bool) -> Obj:
+        with self._request():
+            address = await self._means.children.locate(self.owner, manifest)
+            self.wanted.add(address)
+            self.discretion.notice(manifest)
+            child = await self._means.children.write(self.owner, address, manifest, once=once)
+            self.versions[address] = version_of(child)
+            return self._seen(child)
+
+    async def get(self, kind: str, name: str, namespace: str | None, fresh: bool) -> Obj | None:
+        with self._request():
+            address = Address(*await self._place(kind, namespace), name)
+            related, child = self._means.related.get(kind), self._means.family.child(address)
+            found = related.get(self._key, address.namespace, name) if related else None
+            if child and child.claimant == self.owner.claimant and not fresh:
+                found = child.read()
+            elif fresh or not related:
+                found = await self._client.find(*address)
+            return self._seen(found) if found else None
+
+    async def select(self, kind: str, labels: str, namespace: str | None, fresh: bool) -> list[Obj]:
+        try:
+            selector = parse_selector(labels)
+        except ValueError as error:
+            raise Misuse(f"labels: {error}") from None
+        with self._request():
+            served, scope = await self._place(kind, namespace)
+            related = self._means.related.get(kind)
+            found = related.select(self._key, scope, selector) if related else []
+            if fresh or not related:
+                found = await self._client.items(served, namespace=scope, labels=labels)
+            return [self._seen(obj) for obj in found]
+
+    async def delete(self, obj: Obj) -> None:
+        meta = obj.get("metadata") or {}
+        if not meta.get("uid"):
+            raise Misuse("delete takes an object that was read from the cluster")
+        with self._request():
+            kind = await self._means.engine.discovery.kind(obj["apiVersion"], obj["kind"])
+            address = Address(kind, meta.get("namespace", ""), meta["name"])
+            try:
+                await self._client.delete(*address, uid=meta["uid"])
+            except NotFound as error:
+                if not error.names(address.name):
+                    raise
+            except Conflict:
+                found = await self._client.find(*address, metadata_only=True)
+                if found and found["metadata"]["uid"] == meta["uid"]:
+                    raise
+
+    def emit(self, reason: str, message: str, *, warning: bool) -> None:
+        blank = self.discretion.blank
+        self._means.engine.events.emit(
+            self.owner.kind, self.owner.meta, reason, blank(message), warning=warning
+        )
+
+    def again_after(self, seconds: float) -> None:
+        self.again = min(self.again, seconds)
+
+    @contextmanager
+    def permit(self, name: str) -> Iterator[None]:
+        """A root has one permit of a limit, however many of its blocks are open."""
+        self._check()
+        if name not in self._means.controller.limits:
+            raise Misuse(f"add {name!r} to the controller's `limits`")
+        limit = self._means.engine.desk.limit(name)
+        if not limit.acquire(self._key):
+            self.queued = True
+            raise Queued
+        self._held[name] = self._held.get(name, 0) + 1
+        try:
+            yield
+        finally:
+            if name in self._held:
+                self._held[name] -= 1
+                if not self._held[name]:
+                    del self._held[name]
+                    limit.release(self._key)
+
+    def end(self) -> None:
+        """A task that the user's function left running may not act for a root that may be another shard's."""
+        self._over = True
+        while self._held:
+            self._means.engine.desk.limit(self._held.popitem()[0]).release(self._key)
+
+    async def _place(self, kind: str, namespace: str | None) -> tuple[Kind, str]:
+        served = await self._means.engine.discovery.kind(*split_kind(kind))
+        scope = self.owner.meta.namespace if namespace is None else namespace
+        return served, scope if served.namespaced else ""
+
+    def _seen(self, obj: Obj) -> Obj:
+        obj["metadata"].pop("managedFields", None)
+        self.discretion.notice(obj)
+        return obj
+
+    @contextmanager
+    def _request(self) -> Iterator[None]:
+        self._check()
+        self.requests += 1
+        try:
+            yield
+        finally:
+            self.requests -= 1
+
+    def _check(self) -> None:
+        if self._over:
+            raise Misuse("a Context cannot be used after its reconcile has ended")
