@@ -1,15 +1,19 @@
 """What the names in `--controllers` stand for."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Annotated
 
 from fleet.cli.composition_flags import CompositionFlags
-from fleet.cli.flags import flag, names
+from fleet.cli.flags import flag, names, namespace_name
 from fleet.cli.flux_flags import FluxFlags
+from fleet.custom.hosting import Hosted, Reference, refuse_clashes
 from fleet.engine.controller import Controller
 from fleet.errors import UserError
 
-ControllersFlag = Annotated[str, flag("Fleet", "The controllers, separated by commas.", "NAME,...")]
+ControllersFlag = Annotated[
+    str, flag("Fleet", "Any of compositions, flux, rivven and MODULE:ATTRIBUTE.", "NAME,...")
+]
 DEFAULT_CONTROLLERS = "compositions"
 
 
@@ -18,13 +22,23 @@ class ControllerFlags:
     controllers: ControllersFlag = DEFAULT_CONTROLLERS
     compositions: CompositionFlags = field(default_factory=CompositionFlags)
     flux: FluxFlags = field(default_factory=FluxFlags)
+    rivven_namespace: Annotated[str, flag("Rivven", "Handle only this namespace.", "NAME")] = ""
 
     def chosen(self, namespace: str = "fleet-system") -> list[Controller]:
         known = {
             "compositions": lambda: self.compositions.controller(namespace),
             "flux": self.flux.controller,
+            "rivven": self._rivven,
         }
         wanted = names([self.controllers])
-        if not wanted or not known.keys() >= set(wanted):
-            raise UserError(f"--controllers must be among {', '.join(known)}, not {self.controllers!r}")
-        return [known[name]() for name in wanted]
+        if not wanted or not all(name in known or ":" in name for name in wanted):
+            choices = f"{', '.join(known)} and MODULE:ATTRIBUTE"
+            raise UserError(f"--controllers must be among {choices}, not {self.controllers!r}")
+        here = str(Path.cwd())
+        chosen = [known[name]() if name in known else Hosted(Reference(name, here)) for name in wanted]
+        refuse_clashes(chosen)
+        return chosen
+
+    def _rivven(self) -> Controller:
+        scope = self.rivven_namespace and namespace_name("--rivven-namespace", self.rivven_namespace)
+        return Hosted(Reference("fleet.rivven:controller", namespace=scope))
