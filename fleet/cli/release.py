@@ -1,0 +1,129 @@
+"""`fleet release`."""
+
+import asyncio
+import json
+import time
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from typing import Annotated, Any
+
+import typer
+import uvloop
+
+from actors.ledger import RELEASED, REVOKED
+from fleet.cli.columns import columns
+from fleet.cli.flags import ClusterFlags, OutputFlag, flag, names
+from fleet.compositions.api import FINALIZER as ENO_FINALIZER
+from fleet.compositions.dependencies import REMOTE
+from fleet.compositions.symphonies.variations import MEMBER
+from fleet.custom.family import CHILD_LABEL
+from fleet.engine.owned.claims import MARKS
+from fleet.engine.release import Released, Traces, release
+from fleet.errors import UserError
+from fleet.kube import lease
+from fleet.kube.access import advice
+from fleet.kube.client import Client, connect
+from fleet.kube.config import Cluster
+from fleet.kube.errors import KubeError
+from fleet.kube.kinds import LEASE
+from fleet.logs import printable
+
+RIVVEN_FINALIZER = "rivven.hupe1980.github.io/cluster-finalizer"
+_SHOWN = 50
+_LONGEST_WATCH_SECONDS = 10
+
+_flag = partial(flag, "Release")
+
+
+def command(
+    cluster: ClusterFlags,
+    dry_run: Annotated[bool, _flag("Only say what would be released.", None, "--dry-run")] = False,
+    for_eno: Annotated[bool, _flag("Leave the finalizer that Eno uses too.", None, "--for-eno")] = False,
+    finalizers: Annotated[
+        list[str] | None, _flag("Finalizers that your own controllers gave a name.", "NAME,...")
+    ] = None,
+    remote_kubeconfig: Annotated[str | None, _flag("Another cluster that has resources.", "FILE")] = None,
+    qps: Annotated[float, flag("Cluster", "Requests a second; 0 is no limit.", "N", min=0)] = 0,
+    output: OutputFlag = "text",
+) -> None:
+    """Remove Fleet's finalizers, labels and annotations from every object. It deletes nothing.
+
+    It refuses while a Fleet is running, and is safe to repeat. It exits 1 if anything was left.
+    """
+    traces = Traces(
+        marks=MARKS | {REMOTE, MEMBER, CHILD_LABEL},
+        finalizers={RIVVEN_FINALIZER, *names(finalizers), *([] if for_eno else [ENO_FINALIZER])},
+    )
+    clusters = [cluster.cluster(), *([Cluster(remote_kubeconfig).resolved()] if remote_kubeconfig else [])]
+    report = summarize(uvloop.run(_release(clusters, traces, qps, dry_run)), dry_run)
+    print(json.dumps(report, indent=2) if output == "json" else "\n".join(map(printable, describe(report))))
+    raise typer.Exit(1 if report["problems"] else 0)
+
+
+async def _release(clusters: list[Cluster], traces: Traces, qps: float, dry_run: bool) -> Released:
+    outcome = Released()
+
+    async def work(client: Client) -> None:
+        await release(client, traces, outcome, dry_run=dry_run)
+
+    # A Fleet may also have started meanwhile, and then puts its marks back.
+    for step in (refuse_if_running, work, refuse_if_running):
+        for cluster in clusters:
+            async with connect(cluster, qps=qps) as client:
+                try:
+                    await step(client)
+                except KubeError as error:
+                    raise UserError(advice(error, client)) from None
+    return outcome
+
+
+async def refuse_if_running(client: Client) -> None:
+    """Any Fleet counts, whatever its `--namespace`: a mark does not say which of them made it."""
+    held = await _held(client)
+    running = [where for where, found in held.items() if time.time() < found.renewed + found.duration]
+    if held and not running:
+        # They have run out by this machine's clock, which may be wrong. Renewals would show that.
+        await asyncio.sleep(min(max(found.duration for found in held.values()) / 3, _LONGEST_WATCH_SECONDS))
+        running = [where for where, found in (await _held(client)).items() if found != held.get(where)]
+    if running:
+        raise UserError(
+            f"a Fleet is running with --namespace {running[0][0]}; stop or uninstall it first, "
+            "and if it was killed, wait until its Leases have run out"
+        )
+
+
+async def _held(client: Client) -> dict[tuple[str, str], lease.Lease]:
+    listed = await client.items(LEASE, labels=lease.LABEL, metadata_only=True)
+    return {
+        (namespace, found.name): found
+        for namespace in sorted({obj["metadata"]["namespace"] for obj in listed})
+        for found in await lease.Leases(client, namespace, timeout=30).list()
+        if found.holder not in (RELEASED, REVOKED)
+    }
+
+
+def summarize(outcome: Released, dry_run: bool) -> dict[str, Any]:
+    return {
+        "dryRun": dry_run,
+        "released": dict(sorted(Counter(kind.resource for kind, _, _ in outcome.objects).items())),
+        "unblocked": [key._asdict() for key in sorted(outcome.unblocked)],
+        "problems": dict(sorted(outcome.problems.items())),
+    }
+
+
+def describe(report: dict[str, Any]) -> Iterator[str]:
+    yield from columns(("KIND", "OBJECTS"), list(report["released"].items()))
+    total = sum(report["released"].values())
+    yield f"{'Would release' if report['dryRun'] else 'Released'} {total:,} object{'s' * (total != 1)}."
+    unblocked = ["{kind} {namespace}/{name}".format(**key) for key in report["unblocked"]]
+    problems = [f"{what}: {why}" for what, why in report["problems"].items()]
+    for title, lines in (
+        ("Already deleted, and no longer held back for Fleet's clean-up:", unblocked),
+        ("Not released; mend the cause and run this again:", problems),
+    ):
+        if lines:
+            yield title
+            yield from (f"  {line}" for line in lines[:_SHOWN])
+        if len(lines) > _SHOWN:
+            yield f"  and {len(lines) - _SHOWN:,} more, which -o json lists"

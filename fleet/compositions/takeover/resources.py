@@ -1,0 +1,144 @@
+"""Visits a composition's resources as the controller does, and says what came of each visit."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from weakref import WeakValueDictionary
+
+from msgspec.structs import replace
+
+from fleet.compositions import farewell
+from fleet.compositions.api import COMPOSITION, FINALIZER, Composition
+from fleet.compositions.applying import plan
+from fleet.compositions.applying.faults import Faults
+from fleet.compositions.applying.plan import Entry
+from fleet.compositions.applying.visits import Outcome, Visitor
+from fleet.compositions.failure import DirectiveError
+from fleet.compositions.slices import Identity, Slice
+from fleet.compositions.takeover.dry_client import Trace, tracing
+from fleet.compositions.takeover.findings import Action, Forecast, difference
+from fleet.compositions.takeover.stand import Stand, key_of
+from fleet.engine import partitions
+from fleet.engine.owned.claims import Owner
+from fleet.engine.owned.writing import Refused, Writer
+from fleet.engine.partitions import Key
+from fleet.kube.errors import ApiError, NotFound, Throttled, Unauthorized, UnknownKind
+
+
+class Resources:
+    def __init__(self, stand: Stand, forecast: Forecast) -> None:
+        self._context = stand.context
+        self._dependencies = stand.dependencies
+        self._forecast = forecast
+        self._writer = Writer(stand.context.site)
+        self._turns: WeakValueDictionary[Identity, asyncio.Lock] = WeakValueDictionary()
+        """No dry run conflicts with another, so those who want the same resource take turns."""
+        self._created: set[tuple[str, str]] = set()
+        """The kind and name of each resource to be created; for a CRD, the group and kind that it brings."""
+
+    async def apply(self, composition: Composition) -> bool:
+        """False if a slice of the current synthesis is lost."""
+        meta, current = composition.metadata, composition.status.current_synthesis
+        if not (current and current.synthesized):
+            return True
+        found = await self._context.slices.of(meta, current)
+        slices = [slice_ for slice_ in found if slice_]
+        if len(slices) < len(found):
+            return False
+        previous = composition.status.previous_synthesis
+        earlier = [] if current.reconciled else await self._context.slices.of(meta, previous)
+        visitor, entries = await self._prepare(composition, slices, [slice_ for slice_ in earlier if slice_])
+        stages, when, faults = plan.applying(entries), "", Faults(self._context, composition, entries)
+        open_group, apply = plan.open_group(stages), partial(visitor.apply, fresh=False, first=True)
+        for stage in stages:
+            for entry in sorted(stage.entries, key=lambda entry: len(entry.after)):
+                if not (plan.is_superseded(entry, open_group) or _is_gone(entry)):
+                    await self._visit(visitor, entry, apply, faults, when)
+            if not when and not all(entry.state.ready for entry in stage.gates):
+                when = f", once readiness group {stage.entries[0].group} is ready"
+        return not any(slice_.meta.deleting for slice_ in slices)
+
+    async def delete(self, composition: Composition) -> None:
+        meta, engine = composition.metadata, self._context.engine
+        if FINALIZER not in meta.finalizers or await farewell.skips_cleanup(engine.client, meta):
+            return
+        found = await self._context.slices.of(meta, composition.status.current_synthesis)
+        visitor, entries = await self._prepare(composition, [slice_ for slice_ in found if slice_], [])
+        remove = partial(visitor.remove, leave=await farewell.leaves_resources(engine, meta))
+        held = await self._dependencies.holding_deletion(key_of(COMPOSITION, meta), composition)
+        faults = Faults(self._context, composition, entries)
+        for entry in entries:
+            if not _is_gone(entry):
+                await self._visit(visitor, entry, remove, faults, ", after its dependents" if held else "")
+
+    async def _prepare(
+        self, composition: Composition, slices: list[Slice], previous: list[Slice]
+    ) -> tuple[Visitor, list[Entry]]:
+        meta = composition.metadata
+        if partitions.parse_label(meta.labels.get(partitions.LABEL)) is None:
+            label = partitions.label_of(partitions.partition_of(meta.namespace, meta.name))
+            meta = replace(meta, labels=meta.labels | {partitions.LABEL: label})
+        for kind in {(item.api_version, item.kind) for slice_ in slices for item in slice_.resources}:
+            with suppress(UnknownKind):  # An identity is right only once its kind's scope is known.
+                await self._context.site.discovery.kind(*kind)
+        entries = plan.entries_of(slices, partial(self._context.identify, meta))
+        plan.link(entries)
+        earlier = self._context.previous_entries(meta, previous)
+        return Visitor(self._context, self._writer, Owner.of(COMPOSITION, meta), earlier), entries
+
+    async def _visit(
+        self,
+        visitor: Visitor,
+        entry: Entry,
+        visit: Callable[[Entry], Awaitable[Outcome]],
+        faults: Faults,
+        when: str,
+    ) -> None:
+        self._forecast.resources += 1
+        verdict: tuple[Action, str] | None
+        try:
+            async with self._turns.setdefault(entry.target, asyncio.Lock()):
+                with tracing() as trace:
+                    entry.state = (await visit(entry)).state
+        except (Unauthorized, Throttled):
+            raise
+        except (ApiError, UnknownKind, Refused, DirectiveError) as error:
+            if self._awaits_creation(error, entry):
+                verdict = Action.CREATE, "it does not exist"
+            else:
+                entry.state = await faults.record(entry, error)
+                verdict = Action.REFUSE, entry.state.reconciliation_error
+        else:
+            verdict = _verdict(trace, entry, deleting=visitor.owner.meta.deleting)
+            self._forecast.labelled += verdict is None and trace.after not in (None, trace.before)
+        if verdict:
+            subject = entry.target
+            self._forecast.add(verdict[0], Key(*subject[1:]), visitor.owner.claimant.key, verdict[1] + when)
+            if verdict[0] is Action.CREATE:
+                self._created.add(entry.resource.defines or (subject.kind, subject.name))
+
+    def _awaits_creation(self, error: Exception, entry: Entry) -> bool:
+        """Whether it fails only because its namespace or CRD was created in a dry run."""
+        if isinstance(error, NotFound):
+            return ("Namespace", error.details.get("name")) in self._created
+        return isinstance(error, UnknownKind) and (entry.target.group, entry.target.kind) in self._created
+
+
+def _is_gone(entry: Entry) -> bool:
+    return entry.resource.deleted and entry.state.deleted
+
+
+def _verdict(trace: Trace, entry: Entry, *, deleting: bool) -> tuple[Action, str] | None:
+    if trace.deleted:
+        if deleting:
+            return Action.DELETE, "its composition is deleted"
+        return Action.DELETE, "a Patch deletes it" if entry.resource.patch else "it has left the output"
+    if trace.after is None:
+        return None
+    if trace.before is None:
+        return Action.CREATE, "it does not exist"
+    changes = [difference(trace.before, trace.after)]
+    if trace.migrated:
+        changes.append("fields of the migrating managers are taken over, and go unless the manifest has them")
+    return (Action.CHANGE, "; ".join(filter(None, changes))) if any(changes) else None

@@ -1,0 +1,52 @@
+"""Signs that Eno is running."""
+
+import re
+import time
+from typing import NamedTuple
+
+from fleet.engine.cache import name_of
+from fleet.kube.client import Client
+from fleet.kube.errors import Forbidden
+from fleet.kube.kinds import LEASE, Kind, Obj
+from fleet.kube.lease import Leases
+
+DEPLOYMENT = Kind("apps", "v1", "Deployment", "deployments")
+
+_ENO = re.compile(r"(?<![a-z0-9])eno-(controller|reconciler)")
+
+
+class Rival(NamedTuple):
+    running: bool | None
+    """None if there is no sign of it, but not every place could be searched."""
+    signs: list[str]
+
+
+async def look_for_eno(client: Client, yield_to: str | None = None) -> Rival:
+    """`yield_to` names a Lease that is Eno's, whatever it is called."""
+    signs: list[str] = []
+    leases: list[tuple[str, str]] = []
+
+    def deployment(obj: Obj) -> None:
+        containers = obj["spec"]["template"]["spec"]["containers"]
+        words = [word for c in containers for word in (c.get("image", ""), *c.get("command", ())[:1])]
+        pods = max(obj["spec"].get("replicas", 1), obj.get("status", {}).get("replicas", 0))
+        if pods and any(map(_ENO.search, [obj["metadata"]["name"], *words])):
+            signs.append(f"Deployment {'/'.join(name_of(obj))} is not scaled to zero")
+
+    def lease(obj: Obj) -> None:
+        namespace, name = name_of(obj)
+        holder = (obj.get("spec") or {}).get("holderIdentity") or ""
+        if f"{namespace}/{name}" == yield_to or _ENO.search(f"{name} {holder}"):
+            leases.append((namespace, name))
+
+    unseen = []
+    for kind, each in ((DEPLOYMENT, deployment), (LEASE, lease)):
+        try:
+            await client.list(kind, each)
+        except Forbidden:
+            unseen.append(f"these credentials may not list {kind.resource}")
+    for namespace, name in leases:
+        found = await Leases(client, namespace, timeout=30).find(name)
+        if found and found.holder and time.time() < found.renewed + found.duration:
+            signs.append(f"Lease {namespace}/{name} is held by {found.holder}")
+    return Rival(True, signs) if signs else Rival(None if unseen else False, unseen)

@@ -1,0 +1,99 @@
+"""The parts of the compositions controller, put together around a client that cannot write."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import NamedTuple
+
+from fleet.compositions.api import COMPOSITION, SYNTHESIZER, Composition, Synthesizer, parse
+from fleet.compositions.context import Context
+from fleet.compositions.controller import FIELD_MANAGER
+from fleet.compositions.dependencies import Dependencies
+from fleet.compositions.options import Options
+from fleet.compositions.runners.choice import Runners
+from fleet.compositions.slice_store import SliceStore
+from fleet.compositions.stored import Stored
+from fleet.compositions.synthesis.inputs import Inputs
+from fleet.compositions.takeover.dry_client import DryClient
+from fleet.engine.cache import Cache, Source
+from fleet.engine.desk import Desk
+from fleet.engine.engine import Engine
+from fleet.engine.events import Events
+from fleet.engine.owned.claims import Claimant
+from fleet.engine.owned.inventory import Inventory
+from fleet.engine.owned.site import Site
+from fleet.engine.partitions import Key
+from fleet.engine.workers import end_tasks
+from fleet.kube.config import Cluster
+from fleet.kube.kinds import Kind
+from fleet.kube.meta import Meta
+
+
+class Stand(NamedTuple):
+    client: DryClient
+    context: Context
+    dependencies: Dependencies
+
+
+def key_of(kind: Kind, meta: Meta) -> Key:
+    return Key(kind.kind, meta.namespace, meta.name)
+
+
+class _NoEvents(Events):
+    def emit(self, kind: Kind, meta: Meta, reason: str, message: str, *, warning: bool = True) -> None:
+        pass
+
+
+class _NoInventory(Inventory):
+    async def watches(self, kind: Kind) -> bool:
+        return False
+
+
+class _Site(Site):
+    """Keeps nothing of a resource, so that memory does not grow with their sizes."""
+
+    def __init__(self, engine: Engine, options: Options, compositions: Cache[Composition]) -> None:
+        super().__init__(engine, FIELD_MANAGER, options.remote, inventory=_NoInventory(engine))
+        self._compositions = compositions
+
+    async def exists(self, claimant: Claimant) -> bool:
+        known = self._compositions.get(claimant.key.namespace, claimant.key.name)
+        return (known is not None and known.metadata.uid == claimant.uid) or await super().exists(claimant)
+
+
+@asynccontextmanager
+async def stand(client: DryClient, cluster: Cluster, options: Options) -> AsyncIterator[Stand]:
+    """An engine that holds no partition and runs no key, with all compositions in its cache."""
+    engine = Engine(client, (), Desk(), cluster=cluster, namespace="")
+    engine.events = _NoEvents(client)
+    await engine.workers.close()
+
+    def observe(old: Composition | None, new: Composition | None, _: Source) -> None:
+        if either := new or old:
+            dependencies.observe(key_of(COMPOSITION, either.metadata), old, new)
+
+    scope = options.composition_namespace
+    cache = Cache(client, COMPOSITION, lambda obj, _: parse(obj, Composition), observe, namespace=scope)
+    stored = Stored(engine, engine.share(cache), Composition)
+    site = _Site(engine, options, cache)
+    context = Context(
+        engine=engine,
+        options=options,
+        compositions=stored,
+        synthesizers=engine.share(
+            Cache(client, SYNTHESIZER, lambda obj, _: parse(obj, Synthesizer), lambda *_: None)
+        ),
+        slices=SliceStore(engine, stored, options),
+        inputs=Inputs(engine, options),
+        runner=Runners(options.runners),
+        site=site,
+    )
+    dependencies = Dependencies(context)
+
+    tasks = [asyncio.create_task(engine.run()), asyncio.create_task(engine.gain(frozenset()))]
+    try:
+        for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
+            task.result()
+        yield Stand(client, context, dependencies)
+    finally:
+        await end_tasks(tasks)

@@ -1,0 +1,142 @@
+"""Takes Fleet's marks and finalizers off every object of a cluster. It changes metadata, and nothing else."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import msgspec
+
+from fleet.engine import partitions
+from fleet.engine.meter import fan_out
+from fleet.engine.partitions import Key
+from fleet.kube.client import Client
+from fleet.kube.errors import ApiError, Conflict, NotFound, Unauthorized
+from fleet.kube.kinds import Kind, Obj
+from fleet.kube.meta import Meta, Partial
+
+WIDTH = 16
+ATTEMPTS = 5
+ROUNDS = 3
+"""Kubernetes copies marks, as from a Deployment to its ReplicaSets, and can put back one that was removed."""
+
+
+class Traces(NamedTuple):
+    """What Fleet leaves on objects."""
+
+    marks: Collection[str]
+    """Labels and annotations."""
+    finalizers: Collection[str]
+    """They go only from an object with a partition label: another controller may use the same names."""
+
+
+@dataclass
+class Released:
+    objects: set[tuple[Kind, str, str]] = field(default_factory=set)
+    unblocked: set[Key] = field(default_factory=set)
+    """They were being deleted, and lose a finalizer before its clean-up was done."""
+    problems: dict[str, str] = field(default_factory=dict)
+    """By what could not be listed or patched."""
+
+
+def unmarking(meta: Meta, traces: Traces) -> Obj:
+    """The merge patch for the metadata. Empty if the object has no trace of Fleet."""
+    changes: Obj = {}
+    for name, present in (("labels", meta.labels), ("annotations", meta.annotations)):
+        if marks := [key for key in present if key in traces.marks]:
+            changes[name] = dict.fromkeys(marks)
+    placed = partitions.LABEL in meta.labels
+    kept = [
+        name
+        for name in meta.finalizers
+        if not (name.startswith("fleet.reconciler/") or (placed and name in traces.finalizers))
+    ]
+    if len(kept) < len(meta.finalizers):
+        changes |= {"finalizers": kept, "resourceVersion": meta.resource_version}
+    return changes
+
+
+async def release(client: Client, traces: Traces, outcome: Released, *, dry_run: bool) -> None:
+    """Searches every kind that is served: no record says which kinds Fleet has ever written."""
+    kinds = await _patchable(client, outcome)
+    for _ in range(1 if dry_run else ROUNDS):
+        kinds = [kind for kind in kinds if await _release_kind(client, kind, traces, outcome, dry_run)]
+
+
+async def _release_kind(client: Client, kind: Kind, traces: Traces, outcome: Released, dry_run: bool) -> bool:
+    """Whether any object was released."""
+    marked: list[Meta] = []
+    released = False
+
+    def collect(obj: Obj) -> None:
+        meta = msgspec.convert(obj, Partial).metadata
+        if unmarking(meta, traces):
+            # Annotations can be large, and only the keys of the marks are needed.
+            marks = {key: "" for key in meta.annotations if key in traces.marks}
+            marked.append(msgspec.structs.replace(meta, annotations=marks))
+
+    async def unmark(meta: Meta) -> None:
+        nonlocal released
+        key = Key(kind.kind, meta.namespace, meta.name)
+        try:
+            changes = unmarking(meta, traces) if dry_run else await _patch(client, kind, meta, traces)
+        except Unauthorized:
+            raise
+        except ApiError as error:
+            # Not the server's message: an admission webhook may quote the object.
+            outcome.problems[str(key)] = f"the server answered {error.code} {error.reason}"
+            return
+        outcome.problems.pop(str(key), None)
+        if changes:
+            released = True
+            outcome.objects.add((kind, meta.namespace, meta.name))
+        if meta.deleting and "finalizers" in changes:
+            outcome.unblocked.add(key)
+
+    try:
+        await client.list(kind, collect, metadata_only=True, not_older_than=None)
+    except Unauthorized:
+        raise
+    except NotFound:
+        return False  # Its CRD has gone since discovery.
+    except ApiError as error:
+        outcome.problems[kind.resource] = f"cannot be listed ({error.code} {error.reason})"
+    await fan_out(unmark, iter(marked), WIDTH)
+    return released
+
+
+async def _patch(client: Client, kind: Kind, meta: Meta, traces: Traces, attempts: int = ATTEMPTS) -> Obj:
+    """Returns the changes that were made."""
+    try:
+        if changes := unmarking(meta, traces):
+            await client.patch(kind, meta.namespace, meta.name, {"metadata": changes})
+        return changes
+    except NotFound as error:
+        if not error.names(meta.name):
+            raise
+        return {}
+    except Conflict:
+        if attempts == 1:
+            raise
+    found = await client.find(kind, meta.namespace, meta.name, metadata_only=True)
+    return await _patch(client, kind, msgspec.convert(found or {}, Partial).metadata, traces, attempts - 1)
+
+
+async def _patchable(client: Client, outcome: Released) -> list[Kind]:
+    """One version of each kind that can be listed and patched."""
+    versions = [("", "v1")]
+    for group in (await client.request("GET", "/apis"))["groups"]:
+        versions += [(group["name"], version["version"]) for version in group["versions"]]
+    kinds: dict[str, Kind] = {}
+    for group, version in versions:
+        try:
+            served = await client.request("GET", f"/apis/{group}/{version}" if group else "/api/v1")
+        except NotFound:
+            continue
+        except ApiError as error:
+            outcome.problems[f"{group}/{version}"] = f"cannot be searched ({error.code} {error.reason})"
+            continue
+        for found in served.get("resources") or ():
+            kind = Kind(group, version, found["kind"], found["name"], found["namespaced"])
+            if "/" not in kind.plural and {"list", "patch"} <= set(found["verbs"]) and kind.kind != "Event":
+                kinds.setdefault(kind.resource, kind)
+    return list(kinds.values())

@@ -1,0 +1,132 @@
+"""`fleet preflight` as a command. What it foretells is checked beside the take-over itself."""
+
+import asyncio
+import base64
+import json
+import time
+
+import pytest
+
+from fleet.cli.preflight import describe
+from fleet.compositions.takeover.dry_client import connect_dry
+from fleet.compositions.takeover.findings import Action, Forecast, difference
+from fleet.compositions.takeover.rival import DEPLOYMENT, Rival, look_for_eno
+from fleet.engine.partitions import LABEL, Key
+from fleet.kube.client import connect
+from fleet.kube.config import Cluster
+from fleet.kube.kinds import CONFIG_MAP, LEASE, SECRET
+from support.eno import deployment, secret
+from support.fleet import fleet, refusal
+from support.tenant import binding, config_map, ref
+from support.waiting import eventually
+
+
+async def test_it_writes_nothing_and_shows_no_secret(eno):
+    tenant = eno.tenant
+    given = await tenant.put(secret("given", key="Hush_Input"), SECRET)
+    leaky = deployment("leaky", labels={"copy": "Hush_Input!", "other": "Hush_Output!"})
+    await eno.leave("drifted", [secret("password", key="Hush_Output"), config_map("missing")])
+    await eno.leave("doomed", [config_map("goes")])
+    bound = {"refs": [ref("given", "Secret")], "inputs": {"given": given}, "bindings": [binding("given")]}
+    await eno.leave("leaky", [leaky, secret("new", key="Hush_Output")], applied=False, **bound)
+    await tenant.patch("password", {"stringData": {"key": "Hush_Live"}}, SECRET)
+    await tenant.delete("missing", CONFIG_MAP)
+    await tenant.delete("doomed")
+
+    start = time.time()
+    flags = ("--kubeconfig", tenant.audited().kubeconfig, "--composition-namespace", tenant.namespace)
+    text, data = await asyncio.gather(
+        *(asyncio.to_thread(fleet, "preflight", *flags, "-o", output) for output in ("text", "json"))
+    )
+    assert [(result.returncode, result.stderr) for result in (text, data)] == [(0, "")] * 2
+    requests = await tenant.requests(start)
+    assert {request.verb for request in requests} >= {"patch", "delete"}
+    assert [request for request in requests if request.is_write] == []
+    assert await tenant.get("goes") and not await tenant.get("missing") and not await tenant.events()
+
+    report = json.loads(data.stdout)
+    assert report["counts"] == {
+        "refuse": 1,
+        "delete": 1,
+        "change": 1,
+        "create": 2,
+        "synthesize": 0,
+        "wait": 0,
+    }
+    assert (report["compositions"], report["resources"], report["eno"]["running"]) == (3, 5, False)
+    assert "Invalid value" in report["findings"][0]["reason"]
+    assert (
+        f"Secret {tenant.namespace}/password (Composition {tenant.namespace}/drifted): data\n" in text.stdout
+    )
+    for hidden in ("Hush", base64.b64encode(b"Hush_Live"[:3]).decode()):
+        assert hidden not in text.stdout + data.stdout
+
+
+async def test_a_write_that_is_no_dry_run_never_leaves_the_process(eno):
+    async with connect_dry(eno.tenant.plane.cluster) as client:
+        with pytest.raises(RuntimeError, match="about to write"):
+            await client.create(CONFIG_MAP, config_map("stray", namespace=eno.namespace))
+    assert await eno.tenant.get("stray") is None
+
+
+def test_credentials_that_may_not_read_are_one_line(eno_plane):
+    assert "grant that right" in refusal("preflight", "--kubeconfig", eno_plane.kubeconfig_for("nobody"))
+
+
+async def test_eno_is_known_by_its_deployments_and_leases(eno):
+    tenant = eno.tenant
+
+    async def signs(*arguments):
+        return [sign.split()[0] for sign in (await look_for_eno(eno.client, *arguments)).signs]
+
+    async def shows(expected, *arguments):
+        async def shown():
+            assert await signs(*arguments) == expected
+            return True
+
+        await eventually(shown)
+
+    async def lease(name, holder, renewed):
+        spec = {"holderIdentity": holder, "leaseDurationSeconds": 3600}
+        spec["renewTime"] = time.strftime("%Y-%m-%dT%H:%M:%S.000000Z", time.gmtime(renewed))
+        obj = {"apiVersion": LEASE.api_version, "kind": "Lease", "metadata": {"name": name}, "spec": spec}
+        await tenant.put(obj, LEASE)
+
+    await eno.apply(deployment("unrelated", "example.com/xeno-controller:1"))
+    await eno.apply(deployment("operator", "example.com/eno-reconciler:1"))
+    await shows(["Deployment"])
+    await tenant.patch("operator", {"spec": {"replicas": 0}}, DEPLOYMENT)
+    await lease("lock", "eno-controller-7d9f-x2x_1", time.time())
+    await lease("unusual", "someone", time.time())
+    await shows(["Lease"])
+    await lease("lock", "eno-controller-7d9f-x2x_1", time.time() - 7200)
+    await shows([])
+    await shows(["Lease"], f"{tenant.namespace}/unusual")
+    async with connect(Cluster(str(tenant.plane.kubeconfig_for("nobody")))) as client:
+        assert (await look_for_eno(client)).running is None
+
+
+@pytest.mark.parametrize(
+    ("change", "text"),
+    [
+        ({"metadata": {"labels": {LABEL: "001"}, "generation": 2}}, ""),
+        ({"metadata": {"annotations": {"private": "x"}}}, "metadata.annotations"),
+        ({"data": {"private": "x"}, "spec": {"replicas": 2}}, "data, spec.replicas"),
+        ({"spec": {"template": {"spec": {}}}}, "spec.template, which rolls its Pods"),
+        (
+            {"spec": dict.fromkeys("abcdefghij", 1)},
+            ", ".join(f"spec.{c}" for c in "abcdefgh") + " and 2 more",
+        ),
+    ],
+)
+def test_a_difference_names_fields_only(change, text):
+    before = {"apiVersion": "apps/v1", "metadata": {}, "data": {}, "spec": {}}
+    assert difference(before, before | change) == text
+
+
+def test_the_text_stays_short_however_much_is_found():
+    forecast = Forecast()
+    for number in range(30_000):
+        forecast.add(Action.SYNTHESIZE, *[Key("Composition", "a", str(number))] * 2, "initial")
+    lines = list(describe(forecast, Rival(False, [])))
+    assert len(lines) < 60 and "Would synthesize (30,000):" in lines and "29,950 more" in lines[-1]
