@@ -9,11 +9,13 @@ from fleet.kube.meta import Meta
 
 SYMPHONY_DELETING = ENO + "symphony-deleting"
 FORCE_DELETE = ENO + "forceDeleteWhenSymphonyGone"
+ORPHANING = "orphan"
+"""The finalizer that `kubectl delete --cascade=orphan` adds."""
 
 
 async def leaves_resources(engine: Engine, meta: Meta) -> bool:
     """From uncached reads: the garbage collector is quicker than any watch, and a delete cannot be undone."""
-    if meta.labels.get(SYMPHONY_DELETING) == "true":
+    if meta.labels.get(SYMPHONY_DELETING) == "true" or ORPHANING in meta.finalizers:
         return True
     if _is_going(await _find(engine.client, CRD, "", COMPOSITION.resource)):
         message = "its resources stay, because the Composition CRD is being deleted"

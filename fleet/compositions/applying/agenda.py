@@ -24,6 +24,7 @@ class Note:
     due: float = inf
     failures: int = 0
     polls: int = 0
+    waiting: str = ""
 
     def next_visit(self, sighted: int) -> float:
         changed = self.version is not None and self.version != sighted
@@ -43,7 +44,8 @@ def after_success(last: Note | None, outcome: Outcome, now: float) -> Note:
     if outcome.poll:
         delay = min(delay, (POLL if outcome.state.ready else POLL_UNTIL_READY).after(polls))
     # Spread, so that what started together does not keep coming due together.
-    return Note(outcome.state, outcome.version, due=now + delay * random.uniform(1, 1.1), polls=polls)
+    due = now + delay * random.uniform(1, 1.1)
+    return Note(outcome.state, outcome.version, due=due, polls=polls, waiting=outcome.waiting)
 
 
 def after_failure(last: Note | None, state: ResourceState, sighted: int, hold: float, now: float) -> Note:

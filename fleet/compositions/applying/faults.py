@@ -1,7 +1,8 @@
 """What a failed visit leaves in the state of its resource."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -14,7 +15,8 @@ from fleet.compositions.redaction import Redactor, secret_values
 from fleet.compositions.synthesis.inputs import NotAllowed
 from fleet.engine.owned.inventory import Syncing
 from fleet.engine.owned.writing import Refused
-from fleet.kube.errors import Conflict, KubeError, NotFound, Throttled, UnknownKind, Unreachable
+from fleet.kube.errors import ApiError, Conflict, KubeError, NotFound, Throttled, UnknownKind, Unreachable
+from fleet.kube.kinds import SECRET, Obj
 
 ERROR_LENGTH = 500
 QUIET_FAILURES = 3
@@ -43,9 +45,11 @@ class Faults:
         self._redactor: Redactor | None = None
 
     async def record(self, entry: Entry, error: Exception) -> ResourceState:
-        message = await self._blank(error)
+        message = await self._blank(entry, error)
         if message != entry.state.reconciliation_error:
-            reason = "Contested" if isinstance(error, Refused) and error.retry_after else "ApplyFailed"
+            removing = entry.resource.deleted or self._composition.metadata.deleting
+            contested = isinstance(error, Refused) and error.retry_after
+            reason = "DeleteFailed" if removing else "Contested" if contested else "ApplyFailed"
             self._context.engine.events.emit(
                 COMPOSITION, self._composition.metadata, reason, f"{entry}: {message}"
             )
@@ -67,17 +71,35 @@ class Faults:
             return False
         return not (entry.resource.deleted and handling.foreground)
 
-    async def _blank(self, error: Exception) -> str:
+    async def _blank(self, entry: Entry, error: Exception) -> str:
         """The server quotes the values that it rejects, and a manifest may hold those of any Secret."""
-        if isinstance(error, Refused | DirectiveError | Syncing | UnknownKind | Unreachable):
+        if not isinstance(error, ApiError):
             return Redactor(()).head(str(error), ERROR_LENGTH)
+        withheld = f"the server answered {error.code}; its message is withheld, since it may quote a Secret"
+        resource = entry.resource
+        if resource.kind == SECRET.kind and (resource.patch or resource.directives.overrides):
+            return withheld  # What was sent has values that are in no manifest.
         if self._redactor is None:
             resources = (entry.resource for entry in self._entries)
-            secrets = [r.obj() for r in resources if r.kind == "Secret" and not r.fault]
+            secrets = [_flattened(r.obj()) for r in resources if r.kind == SECRET.kind]
             target = self._context.synthesizers.get("", self._composition.spec.synthesizer.name)
             try:
                 secrets += await self._context.inputs.secrets(self._composition, target)
             except (KubeError, NotAllowed):
-                return "the request failed; its message is withheld, since it may quote an input Secret"
+                return withheld
             self._redactor = Redactor(secret_values(secrets))
         return self._redactor.head(str(error), ERROR_LENGTH)
+
+
+def _flattened(secret: Obj) -> Obj:
+    """A well-formed Secret with all the values of one that need not be, which is when they get quoted."""
+    fields = {field: dict(enumerate(_leaves(secret.get(field)))) for field in ("data", "stringData")}
+    return {"kind": SECRET.kind} | fields
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict | list):
+        for member in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(member)
+    elif value is not None:
+        yield value

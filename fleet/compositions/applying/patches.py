@@ -1,11 +1,14 @@
 """Patch items: changes to objects that the composition does not own."""
 
+from typing import Any
+
 from fleet.compositions import metrics
 from fleet.engine.owned.claims import Address
+from fleet.engine.owned.drift import content_of
 from fleet.engine.owned.site import Site
 from fleet.engine.owned.writing import Refused
-from fleet.kube.errors import ApiError, NotFound
-from fleet.kube.kinds import SECRET, Obj
+from fleet.kube.errors import Invalid, NotFound
+from fleet.kube.kinds import Obj
 
 
 def deletes(item: Obj) -> bool:
@@ -22,18 +25,50 @@ async def carry_out(site: Site, address: Address, live: Obj, item: Obj, *, foreg
     try:
         if deletes(item):
             return await _delete(site, address, live, foreground)
-        if not _ops(item):
-            return live
-        live = await site.client.patch(*address, _ops(item), manager=site.manager)
-    except ApiError as error:
-        if isinstance(error, NotFound) and error.names(address.name):
-            return None
-        if address.kind == SECRET and not isinstance(error, NotFound):
-            # The server may quote the whole patched object, with values that are in no manifest.
-            raise Refused(f"the server refused the patch ({error.code} {error.reason})") from None
-        raise
-    metrics.ACTIONS.labels("patch").inc()
+        if ops := pending(_ops(item), live):
+            live = await site.client.patch(*address, ops, manager=site.manager)
+            metrics.ACTIONS.labels("patch").inc()
+    except NotFound as error:
+        if not error.names(address.name):
+            raise
+        return None
     return live
+
+
+async def would_change(site: Site, address: Address, live: Obj, item: Obj) -> bool:
+    """For a Patch that has been carried out before, and so may no longer fit its target."""
+    if deletes(item):
+        return True
+    if not (ops := pending(_ops(item), live)):
+        return False
+    try:
+        patched = await site.client.patch(*address, ops, manager=site.manager, dry_run=True)
+    except Invalid:
+        return False
+    return content_of(patched) != content_of(live)
+
+
+def pending(ops: list[Obj], live: Obj) -> list[Obj]:
+    """Without the removals of what is gone already, which the server would refuse at every synthesis."""
+    kept: list[Obj] = []
+    touched: set[str] = set()
+    for op in ops:
+        steps = str(op.get("path")).split("/")
+        may_be_added = any("/".join(steps[:length]) in touched for length in range(1, len(steps) + 1))
+        if op.get("op") != "remove" or may_be_added or _has(live, steps[1:]):
+            kept.append(op)
+            touched.add("/".join(steps[:-1] if steps[-1] == "-" or steps[-1].isdecimal() else steps))
+    return kept
+
+
+def _has(value: Any, steps: list[str]) -> bool:
+    for step in steps:
+        members = {str(i): item for i, item in enumerate(value)} if isinstance(value, list) else value
+        name = step.replace("~1", "/").replace("~0", "~")
+        if not isinstance(members, dict) or name not in members:
+            return False
+        value = members[name]
+    return True
 
 
 async def _delete(site: Site, address: Address, live: Obj, foreground: bool) -> Obj:

@@ -36,6 +36,11 @@ class Entry:
         return all(earlier.state.ready for earlier in self.after)
 
     @property
+    def has_own_target(self) -> bool:
+        """Whether no other item of the output writes the same object."""
+        return self.successor is None and not any(earlier.successor is self for earlier in self.after)
+
+    @property
     def group(self) -> int:
         return self.resource.directives.readiness_group
 

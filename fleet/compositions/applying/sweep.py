@@ -1,5 +1,6 @@
 """One pass over a composition's resources: visits those that need it, stage by stage."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from math import inf
 from time import monotonic
@@ -22,7 +23,11 @@ from fleet.kube.errors import KubeError
 
 PASS_SECONDS = 1
 """Then the composition goes back into the queue, so that its other concerns and other tenants get a turn."""
+ENTRIES_PER_SECOND = 1000
+"""Each pass scans all entries, so a very large composition gets longer passes and not more of them."""
 WIDTH = 6
+SCANS_PER_TURN, VISITS_PER_TURN = 500, 50
+"""So much is done between two turns of the event loop. A visit that needs no request does not yield."""
 
 
 class Sweep:
@@ -35,7 +40,7 @@ class Sweep:
         self._slices = list(slices)
         self._notes = agenda.notes
         self._key = visitor.owner.claimant.key
-        self._deadline = monotonic() + PASS_SECONDS
+        self._visits = 0
         self._next = inf
         self.entries = plan.entries_of(
             slices, lambda item: self._context.identify(composition.metadata, item)
@@ -48,11 +53,18 @@ class Sweep:
             elif composition.metadata.deleting:
                 deleted = entry.resource.deleted and entry.state.deleted
                 entry.state = replace(entry.state, deleted=deleted, reconciliation_error="")
+        self._deadline = monotonic() + max(PASS_SECONDS, len(self.entries) / ENTRIES_PER_SECOND)
 
     @property
     def error(self) -> str:
         failed = next((entry for entry in self.entries if entry.state.reconciliation_error), None)
         return f"{failed}: {failed.state.reconciliation_error}" if failed else ""
+
+    @property
+    def waiting(self) -> str:
+        """The first resource that has no error but is not ready, or not gone, and why."""
+        notes = ((entry, self._notes.get(entry.slot)) for entry in self.entries)
+        return next((f"{entry}: {note.waiting}" for entry, note in notes if note and note.waiting), "")
 
     async def apply(self) -> None:
         stages = plan.applying(self.entries)
@@ -60,10 +72,13 @@ class Sweep:
 
         async def visit(entry: Entry) -> None:
             note = self._notes.get(entry.slot)
-            await self._visit(entry, self._visitor.apply(entry, fresh=bool(note and note.due <= monotonic())))
+            fresh, first = bool(note and note.due <= monotonic()), note is None or note.failures > 0
+            await self._visit(entry, self._visitor.apply(entry, fresh=fresh, first=first))
 
         for stage in stages:
-            waiting = [e for e in stage.entries if not plan.is_superseded(e, open_group) and self._is_due(e)]
+            waiting = await _those(
+                stage.entries, lambda e: not plan.is_superseded(e, open_group) and self._is_due(e)
+            )
             while (now := [e for e in waiting if e.is_unblocked]) and not self._is_spent():
                 if any(earlier.successor is entry for entry in now for earlier in entry.after):
                     await self._save()  # Or a restart would run the earlier item again, after the later one.
@@ -73,7 +88,7 @@ class Sweep:
             if not all(entry.state.ready for entry in stage.gates):
                 break
         await self._save()
-        self._prune(plan.open_group(stages))
+        await self._prune(plan.open_group(stages))
         self._come_again()
 
     async def delete(self, *, leave: bool) -> bool:
@@ -83,7 +98,7 @@ class Sweep:
             await self._visit(entry, self._visitor.remove(entry, leave=leave))
 
         for stage in [Stage(self.entries, [])] if leave else plan.deleting(self.entries):
-            await self._fan_out(visit, [entry for entry in stage.entries if self._is_due(entry)])
+            await self._fan_out(visit, await _those(stage.entries, self._is_due))
             if not all(entry.state.deleted for entry in stage.gates):
                 break
         self._come_again()
@@ -146,6 +161,9 @@ class Sweep:
         self._notes[entry.slot], entry.state = note, note.state
         self._next = min(self._next, note.next_visit(self._visitor.sighted(entry)))
         metrics.RECONCILIATION_SECONDS.observe(monotonic() - start)
+        self._visits += 1
+        if self._visits % VISITS_PER_TURN == 0:
+            await asyncio.sleep(0)
 
     async def _save(self) -> None:
         start = 0
@@ -155,11 +173,13 @@ class Sweep:
             if states != slice_.states:
                 self._slices[number] = await self._context.slices.write_states(slice_, states)
 
-    def _prune(self, open_group: int | None) -> None:
+    async def _prune(self, open_group: int | None) -> None:
         """Forget the notes that the cache can stand in for, and the bodies that no visit will look at."""
-        for entry in self.entries:
-            note = self._notes.get(entry.slot)
-            if note and note.due == inf and (entry.state.deleted or self._is_settled(entry)):
+        for index, entry in enumerate(self.entries, 1):
+            if index % SCANS_PER_TURN == 0:
+                await asyncio.sleep(0)
+            note, gone = self._notes.get(entry.slot), entry.resource.deleted and entry.state.deleted
+            if note and note.due == inf and (gone or self._is_settled(entry)):
                 del self._notes[entry.slot]
             ignores_events = plan.is_superseded(entry, open_group) or (note and note.version is None)
             if ignores_events and not entry.resource.patch and (seen := self._visitor.seen(entry)):
@@ -168,3 +188,12 @@ class Sweep:
     def _come_again(self) -> None:
         if self._next < inf:
             self._context.engine.workers.wake_after(self._key, self._next - monotonic())
+
+
+async def _those(entries: Sequence[Entry], test: Callable[[Entry], bool]) -> list[Entry]:
+    passed: list[Entry] = []
+    for start in range(0, len(entries), SCANS_PER_TURN):
+        if start:
+            await asyncio.sleep(0)
+        passed += filter(test, entries[start : start + SCANS_PER_TURN])
+    return passed

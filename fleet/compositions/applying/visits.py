@@ -10,13 +10,13 @@ from fleet.compositions.applying import patches, plan
 from fleet.compositions.applying.directives import Handling, resolve, valid_settings
 from fleet.compositions.applying.overrides import apply_overrides
 from fleet.compositions.applying.plan import Entry
-from fleet.compositions.applying.readiness import ready_since
+from fleet.compositions.applying.readiness import ready_since, why_not_ready
 from fleet.compositions.context import Context
 from fleet.compositions.slices import Identity, Resource, sendable
 from fleet.engine.owned import removal
 from fleet.engine.owned.claims import Address, Owner
 from fleet.engine.owned.reading import look
-from fleet.engine.owned.removal import Removal
+from fleet.engine.owned.removal import Removal, why_terminating
 from fleet.engine.owned.sighting import Sighting
 from fleet.engine.owned.site import until_uncontested
 from fleet.engine.owned.writing import Action, Policy, Refused, Writer, Written
@@ -36,6 +36,8 @@ class Outcome:
     poll: bool = False
     """No event will say when to come again."""
     interval: float | None = None
+    waiting: str = ""
+    """Why it is not ready, or not gone."""
 
 
 @dataclass(slots=True)
@@ -47,8 +49,11 @@ class Visitor:
     """The resources of the previous synthesis, while the current one is not reconciled."""
     _located: dict[tuple[str, str], Kind | None] = field(default_factory=dict)
 
-    async def apply(self, entry: Entry, *, fresh: bool) -> Outcome:
-        """`fresh` asks for a look at the server, whatever the cache says."""
+    async def apply(self, entry: Entry, *, fresh: bool, first: bool) -> Outcome:
+        """`fresh` asks for a look at the server, whatever the cache says.
+
+        `first` says that no visit has succeeded since a restart, or since the composition's metadata changed.
+        """
         resource = entry.resource
         if resource.fault and not resource.deleted:
             raise Refused(resource.fault)
@@ -59,11 +64,13 @@ class Visitor:
         if resource.patch:
             if await self._locate(entry) is None:
                 return Outcome(_reconciled(entry, None))
-            return await self._patch(entry, await self._served(entry), fresh)
+            return await self._patch(entry, await self._served(entry), fresh, first)
         address = await self._served(entry)
         if resource.directives.overrides:
             return await until_uncontested(lambda _: self._write_overridden(entry, address))
         handling = self._handling(resource.directives.settings)
+        # An earlier Patch may just have deleted what the cache still shows.
+        fresh |= not (entry.has_own_target or entry.state.reconciled)
         policy = self._policy(entry, handling, None, fresh=fresh)
         written = await self.writer.write(self.owner, address, sendable(resource.obj()), policy)
         return self._outcome(entry, address, handling, written)
@@ -77,8 +84,13 @@ class Visitor:
         address = await self._locate(entry)
         if address is None or plan.is_still_wanted(entry, namespaced=address.kind.namespaced):
             return gone
-        done = await self._remove(entry, address, leave)
-        return gone if done else Outcome(ResourceState(), poll=True, version=self.sighted(entry))
+        if await self._remove(entry, address, leave):
+            return gone
+        version = self.sighted(entry)
+        left = await self.context.site.client.find(*address, metadata_only=True)
+        if left is None:
+            return gone
+        return Outcome(ResourceState(), poll=True, version=version, waiting=why_terminating(left))
 
     def seen(self, entry: Entry) -> Sighting | None:
         address = self.address(entry)
@@ -139,7 +151,7 @@ class Visitor:
     def _outcome(self, entry: Entry, address: Address, handling: Handling, written: Written) -> Outcome:
         if written.action is not Action.NONE:
             metrics.ACTIONS.labels(written.action.value).inc()
-        if written.action is Action.REPAIR:
+        if written.action is Action.REPAIR and entry.has_own_target:
             message = f"{address} was changed or deleted, and has been restored"
             self.context.engine.events.emit(COMPOSITION, self.owner.meta, "Repaired", message, warning=False)
         state = _reconciled(entry, written.live)
@@ -152,6 +164,7 @@ class Visitor:
             version=written.version if written.watched and not ignores_events else None,
             poll=not (written.watched or ignores_events),
             interval=self._interval(handling),
+            waiting=_waiting(entry, state, written.live),
         )
 
     def _interval(self, handling: Handling) -> float | None:
@@ -161,8 +174,10 @@ class Visitor:
     async def _give_up(self, entry: Entry) -> Outcome:
         if not entry.resource.patch and (address := await self._locate(entry)):
             await removal.release(self.context.site, self.owner, address, keep_shared=False)
+        # On a Patch, `deleted` records that it is still to be sent when it is switched on.
+        unsent = entry.resource.patch and _is_unsent(entry.state)
+        state = ResourceState(reconciled=True, ready=entry.state.ready or _now(), deleted=unsent)
         # Overrides may switch it on again, and nothing watches a resource without a claim.
-        state = ResourceState(reconciled=True, ready=entry.state.ready or _now())
         return Outcome(state, poll=bool(entry.resource.directives.overrides))
 
     async def _served(self, entry: Entry) -> Address:
@@ -180,7 +195,7 @@ class Visitor:
             kind = self._located[group_kind]
             return Address.of(kind, entry.target.namespace, entry.target.name) if kind else None
 
-    async def _patch(self, entry: Entry, address: Address, fresh: bool) -> Outcome:
+    async def _patch(self, entry: Entry, address: Address, fresh: bool, first: bool) -> Outcome:
         site, state = self.context.site, entry.state
         live = await site.client.find(*address)
         if live and Sighting.of(address, live).claimant == self.owner.claimant and not plan.is_owned(entry):
@@ -189,14 +204,14 @@ class Visitor:
         if handling.disabled:
             return await self._give_up(entry)
         interval = self._interval(handling)
-        unsent = not state.reconciled or state.reconciliation_error
-        if live and (unsent or (fresh and interval and state.ready)):
+        again = (fresh and interval and state.ready) or (first and entry.resource.directives.overrides)
+        if live and (_is_unsent(state) or (again and await patches.would_change(site, address, live, obj))):
             live = await patches.carry_out(site, address, live, obj, foreground=handling.foreground)
             if live and handling.foreground and patches.deletes(obj):
-                return Outcome(ResourceState(), poll=True)
+                return Outcome(ResourceState(), poll=True, waiting=why_terminating(live))
         skipped = live is None or patches.deletes(obj)
         state = _reconciled(entry, None if skipped else live)
-        return Outcome(state, poll=state.ready is None, interval=interval)
+        return Outcome(state, poll=not state.ready, interval=interval, waiting=_waiting(entry, state, live))
 
     async def _remove(self, entry: Entry, address: Address, leave: bool) -> bool:
         """Whether nothing is left to wait for."""
@@ -232,6 +247,16 @@ def _reconciled(entry: Entry, live: Obj | None) -> ResourceState:
     elif ready is None and live and not (entry.resource.defines and not kinds_of(live)):
         ready = ready_since(entry.resource.directives.checks, live, _now())
     return ResourceState(reconciled=True, ready=ready)
+
+
+def _waiting(entry: Entry, state: ResourceState, live: Obj | None) -> str:
+    if state.ready or live is None:
+        return ""
+    return why_not_ready(entry.resource.directives.checks, live) or "it is not established"
+
+
+def _is_unsent(patch: ResourceState) -> bool:
+    return not patch.reconciled or patch.deleted or bool(patch.reconciliation_error)
 
 
 def _now() -> datetime:

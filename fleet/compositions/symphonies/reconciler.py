@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import msgspec
 
 from fleet.compositions.api import COMPOSITION, FINALIZER, SYMPHONY, Composition, Symphony, Variation, parse
-from fleet.compositions.farewell import SYMPHONY_DELETING
+from fleet.compositions.farewell import ORPHANING, SYMPHONY_DELETING
 from fleet.compositions.options import Options
 from fleet.compositions.stored import Stored, owner_reference
 from fleet.compositions.symphonies import variations
@@ -68,7 +68,7 @@ class SymphonyReconciler(Reconciler[Symphony]):
         for member in spare:
             duplicate = member.spec.synthesizer.name in wanted
             await self._delete(await self._spare_resources(member) if duplicate else member)
-        problems = [f"circular dependency among {', '.join(cyclic)}"] if cyclic else []
+        problems = [f"a circular dependency holds up {', '.join(cyclic)}"[:500]] if cyclic else []
         for name, composition in existing.items():
             if changes := variations.removals(wanted[name], composition):
                 existing[name] = await self._change(composition, changes)
@@ -142,7 +142,7 @@ class SymphonyReconciler(Reconciler[Symphony]):
         members = self._cached(key, symphony)
         members += await self._unseen(key, symphony, members)
         # With `--cascade=orphan`, the garbage collector is about to set them free.
-        if members and "orphan" not in symphony.metadata.finalizers:
+        if members and ORPHANING not in symphony.metadata.finalizers:
             for member in [await self._spare_resources(member) for member in members]:
                 if not member.metadata.deleting:
                     await self._delete(member)

@@ -1,6 +1,7 @@
 """What a symphony asks of its compositions, and what its status says of them."""
 
 from collections.abc import Container, Iterable, Mapping
+from contextlib import suppress
 from datetime import datetime
 from graphlib import CycleError, TopologicalSorter
 from hashlib import blake2b
@@ -58,16 +59,15 @@ def name_for(symphony: Symphony, synthesizer: str) -> str:
 
 
 def creation_order(variations: Mapping[str, Variation]) -> tuple[list[str], list[str]]:
-    """The synthesizers with dependencies first; and apart from them, those that are part of a cycle."""
-    graph = {name: [d.synthesizer for d in variation.depends_on] for name, variation in variations.items()}
-    cyclic: set[str] = set()
-    while True:
-        try:
-            order = list(TopologicalSorter({n: graph[n] for n in graph if n not in cyclic}).static_order())
-        except CycleError as error:
-            cyclic.update(error.args[1])
-        else:
-            return [name for name in order if name in graph and name not in cyclic], sorted(cyclic)
+    """The synthesizers with dependencies first; and apart from them, those in a cycle or behind one."""
+    sorter = TopologicalSorter({n: [d.synthesizer for d in v.depends_on] for n, v in variations.items()})
+    with suppress(CycleError):  # The sorter still yields all that no cycle blocks.
+        sorter.prepare()
+    order: list[str] = []
+    while unblocked := sorter.get_ready():
+        order += (name for name in unblocked if name in variations)
+        sorter.done(*unblocked)
+    return order, sorted(variations.keys() - order)
 
 
 def spec_for(

@@ -9,6 +9,7 @@ from fleet.engine.owned.reading import look
 from fleet.engine.owned.sighting import Sighting
 from fleet.engine.owned.site import Site, until_uncontested
 from fleet.kube.errors import NotFound
+from fleet.kube.kinds import Obj
 
 
 class Removal(Enum):
@@ -17,6 +18,11 @@ class Removal(Enum):
     TERMINATING = auto()
     GONE = auto()
     """It is absent, or no longer the owner's concern."""
+
+
+def why_terminating(live: Obj) -> str:
+    finalizers = live["metadata"].get("finalizers") or ()
+    return "it is being deleted" + (f", and waits for {', '.join(finalizers[:5])}" if finalizers else "")
 
 
 async def delete(

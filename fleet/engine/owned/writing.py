@@ -22,6 +22,7 @@ from fleet.engine.owned.claims import (
 from fleet.engine.owned.drift import contains, content_of
 from fleet.engine.owned.fights import Fights
 from fleet.engine.owned.reading import alert_claimant
+from fleet.engine.owned.removal import why_terminating
 from fleet.engine.owned.sighting import Sighting
 from fleet.engine.owned.site import Found, Site, until_uncontested
 from fleet.kube.kinds import Obj
@@ -159,7 +160,7 @@ class _Write:
         if other and verdict is Disposition.YIELD:
             raise Refused(f"it belongs to {other.key}, which has a different manifest for it")
         if seen.deleting:
-            raise Refused("it is being deleted")
+            raise Refused(why_terminating(live))
         if verdict is Disposition.SHARE:
             if not seen.shared:
                 live = await self._site.mark(self._address, seen, {"annotations": {SHARED: "true"}})
@@ -186,7 +187,7 @@ class _Write:
         if seen.digest != self._digest and not self._policy.create_only:
             return await self._update(seen, Action.APPLY)
         if seen.deleting and self._policy.standing is not Standing.SETTLED:
-            raise Refused("it is being deleted")
+            raise Refused(why_terminating(live))
         if "labels" in self._marks and seen.partition != self._owner.partition:
             live = await self._site.mark(self._address, seen, {"labels": self._marks["labels"]})
             seen = self._site.sight(self._address, live)

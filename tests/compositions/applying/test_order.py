@@ -1,0 +1,91 @@
+"""When a resource is ready, and what waits for that."""
+
+from fleet.compositions.api import COMPOSITION
+from fleet.kube.install import apply_all
+from fleet.kube.kinds import CONFIG_MAP, CRD
+from support.resources import GO, becomes, custom, let_go, waits_for
+from support.samples import new_crd
+from support.tenant import config_map, eno, idle
+
+
+async def test_each_group_waits_for_the_one_before_and_ready_stays(tenant):
+    items = [
+        config_map("last", None, eno(readiness_group=10) | GO),
+        config_map("second", None, eno(readiness_group=2, readiness_more="has(self.data.more)") | GO),
+        config_map("first", None, GO),
+    ]
+    async with tenant.shard() as engine:
+        await tenant.emit("app", items)
+        await waits_for(tenant, "app", "/first: eno.azure.io/readiness ")
+        await idle(engine)
+        assert await tenant.get("second") is None
+
+        await let_go(tenant, "first")
+        await becomes(tenant, "second", bool)
+        await let_go(tenant, "second")
+        await waits_for(tenant, "app", "/second: eno.azure.io/readiness-more is false")
+        assert await tenant.get("last") is None
+
+        await tenant.patch("first", {"data": {"go": "no"}})
+        await tenant.patch("second", {"data": {"more": ""}})
+        await tenant.reaches("app", "NotReady")
+        await let_go(tenant, "last")
+        await tenant.reaches("app")
+
+        await tenant.synthesizer("app", [*items, config_map("new")])
+        await waits_for(tenant, "app", "/first: eno.azure.io/readiness is false")
+
+
+async def test_a_check_ignores_a_status_from_before_the_write_and_takes_its_time_from_a_condition(tenant):
+    kind, crd = new_crd()
+    crd["spec"]["versions"][0]["subresources"] = {"status": {}}
+    await apply_all(tenant.client, [crd])
+    check = eno(readiness='self.status.conditions.filter(c, c.type == "Up")')
+
+    async def report(generation, when):
+        up = {"type": "Up", "status": "True", "lastTransitionTime": when}
+        status = {"observedGeneration": generation, "conditions": [up]}
+        await tenant.patch("w", {"status": status}, kind, subresource="status")
+        assert (await tenant.reaches("app"))["status"]["currentSynthesis"]["ready"] == when
+
+    async with tenant.shard():
+        await tenant.emit("app", [custom(kind, "w", check, spec={"v": 1})])
+        await tenant.reaches("app", "NotReady")
+        await report(1, "2020-01-01T00:00:00Z")
+        await tenant.synthesizer("app", [custom(kind, "w", check, spec={"v": 2})])
+        await waits_for(tenant, "app", "status.observedGeneration is behind")
+        await report(2, "2021-01-01T00:00:00Z")
+
+
+async def test_a_check_does_not_pass_on_what_the_cache_has_from_before_the_write(tenant, lag):
+    def items(state):
+        return [config_map("a", {"state": state}, eno(readiness='self.data.state == "old"'))]
+
+    async with tenant.shard():
+        await tenant.emit("app", items("old"))
+        await tenant.reaches("app")
+        with lag(CONFIG_MAP):
+            await tenant.synthesizer("app", items("new"))
+            await tenant.reaches("app", "NotReady")
+
+
+async def test_a_crd_comes_before_its_objects_even_in_one_group_and_goes_after_them(tenant):
+    kind, crd = new_crd()
+    crd["metadata"]["annotations"] = eno(readiness_group=0)
+    async with tenant.shard():
+        await tenant.emit("app", [custom(kind, "w"), crd])
+        await tenant.reaches("app")
+        await tenant.delete("w", kind)
+        await becomes(tenant, "w", bool, kind)
+        await tenant.delete("app")
+        await tenant.gone("app", COMPOSITION)
+        await tenant.gone(kind.resource, CRD)
+
+
+async def test_a_kind_that_the_server_lacks_is_named_and_waited_for(tenant):
+    kind, crd = new_crd()
+    async with tenant.shard():
+        await tenant.emit("app", [custom(kind, "w")])
+        await tenant.reaches("app", "Reconciling", "no kind 'Widget'")
+        await apply_all(tenant.client, [crd])
+        await tenant.reaches("app")
