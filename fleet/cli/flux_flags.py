@@ -41,16 +41,12 @@ class FluxPlanFlags:
     ] = "10m"
 
     def options(self) -> Options:
-        if not 0 <= self.rebalance_threshold < math.inf:
-            raise UserError(
-                f"--rebalance-threshold must be a number from 0 up, not {self.rebalance_threshold}"
-            )
         return Options(
             namespace=namespace_name("--flux-namespace", self.flux_namespace),
             shards=_shards(self.flux_shards),
             max_shards=self.flux_max_shards,
             pins=_pins(self.pinned_tenants or []),
-            threshold=self.rebalance_threshold,
+            threshold=ratio("--rebalance-threshold", self.rebalance_threshold),
             cooldown=seconds("--flux-move-cooldown", self.flux_move_cooldown),
             evacuate_after=seconds("--flux-evacuate-after", self.flux_evacuate_after),
         )
@@ -99,6 +95,12 @@ class FluxFlags:
                 webhook_certificates=Path(folder).expanduser().absolute() if folder else None,
             )
         )
+
+
+def ratio(name: str, value: float) -> float:
+    if not 0 <= value < math.inf:
+        raise UserError(f"{name} must be a number from 0 up, not {value}")
+    return value
 
 
 def _shards(text: str) -> int | None:

@@ -1,89 +1,105 @@
-"""`fleet place`: plans a placement offline."""
+"""`fleet place`: plans a placement, for a file of tenants or for a live cluster. It writes nothing."""
 
-import math
+import asyncio
 import sys
-from collections.abc import Iterator, Sequence
-from typing import Annotated, Any
+import time
+from dataclasses import replace
+from typing import Annotated
 
 import orjson
 import typer
 
 from fleet import balance
-from fleet.cli.flags import OutputFlag
-from fleet.cli.tenant_file import MAX_SHARDS, Tenants, read_tenants
+from fleet.cli.flags import ClusterFlags, OutputFlag, flag
+from fleet.cli.flux_flags import FluxPlanFlags, ratio
+from fleet.cli.placement import Placement, describe, summarize
+from fleet.cli.tenant_file import MAX_SHARDS, read_tenants
 from fleet.errors import UserError
-from fleet.logs import printable
+from fleet.flux import names
+from fleet.flux.options import Options
+from fleet.flux.view import View
+from fleet.kube.access import advice
+from fleet.kube.client import connect
+from fleet.kube.config import Cluster
+from fleet.kube.errors import KubeError, NotFound
 
 
 def command(
+    cluster: ClusterFlags,
+    flux: FluxPlanFlags,
     file: Annotated[
-        str,
+        str | None,
         typer.Argument(help="CSV or JSON with tenant, weight and optionally shard; - for standard input."),
-    ],
-    shards: Annotated[int, typer.Option(min=1, max=MAX_SHARDS, help="How many shards there are to be.")],
+    ] = None,
+    shards: Annotated[
+        int | None, typer.Option(min=1, max=MAX_SHARDS, help="How many shards there are to be.")
+    ] = None,
     threshold: Annotated[
-        float,
-        typer.Option(help="Move tenants while (heaviest - lightest) / mean is above this; 0 for never."),
-    ] = 0.25,
+        float | None,
+        typer.Option(
+            help="Move tenants while (heaviest - lightest) / mean is above this; 0 for never.",
+            show_default=str(Options.threshold),
+        ),
+    ] = None,
+    from_cluster: Annotated[
+        bool, flag("Cluster", "Plan for a cluster's HelmReleases instead of a file.", None, "--from-cluster")
+    ] = False,
     output: OutputFlag = "text",
 ) -> None:
-    """Plan which tenant goes to which shard, without a cluster."""
-    if not 0 <= threshold < math.inf:
-        raise UserError(f"--threshold must be a number from 0 up, not {threshold}")
-    tenants = read_tenants(file)
-    plan = _plan(tenants, shards, threshold)
-    if output == "json":
-        sys.stdout.buffer.write(orjson.dumps(plan, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE))
+    """Plan which tenant goes to which shard. Nothing is written."""
+    if from_cluster == (file is not None):
+        raise UserError("give either a file of tenants or --from-cluster")
+    options = flux.options()
+    if threshold is not None:
+        options = replace(options, threshold=ratio("--threshold", threshold))
+    if file is None:
+        if shards and shards > names.MAX_SHARDS:
+            raise UserError(f"with --from-cluster, --shards must be at most {names.MAX_SHARDS}")
+        options = replace(options, shards=shards or options.shards)
+        placement = asyncio.run(_from_cluster(cluster.cluster(), options))
+    elif shards is None:
+        raise UserError("--shards is required with a file")
+    elif options.pins:
+        raise UserError("--pinned-tenants needs --from-cluster")
     else:
-        sys.stdout.writelines(f"{line}\n" for line in _describe(tenants, plan))
+        placement = _from_file(file, shards, options.threshold)
+    summary = summarize(placement)
+    if output == "json":
+        sys.stdout.buffer.write(orjson.dumps(summary, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE))
+    else:
+        sys.stdout.writelines(f"{line}\n" for line in describe(placement, summary))
 
 
-def _plan(tenants: Tenants, shards: int, threshold: float) -> dict[str, Any]:
+def _from_file(file: str, shards: int, threshold: float) -> Placement:
+    tenants = read_tenants(file)
     present = [balance.UNASSIGNED if shard is None else shard for shard in tenants.shards]
     plan = balance.place(tenants.weights, shards, present, names=tenants.names, threshold=threshold)
-    planned = plan.assignment.tolist()
-    moves = [
-        {"tenant": name, "weight": _tidy(weight), "from": old, "to": new}
-        for name, weight, old, new in zip(tenants.names, tenants.weights, present, planned, strict=True)
-        if old not in (new, balance.UNASSIGNED)
-    ]
-    before = balance.shard_loads(tenants.weights, present, max(shards, max(present, default=0) + 1))
-    after = balance.shard_loads(tenants.weights, plan.assignment, shards)
-    return {
-        "assignment": dict(zip(tenants.names, planned, strict=True)),
-        "moves": moves,
-        "loads_before": [_tidy(load) for load in before.tolist()],
-        "loads": [_tidy(load) for load in after.tolist()],
-    }
+    return Placement(tenants.names, tenants.weights, present, plan.assignment.tolist(), range(shards))
 
 
-def _tidy(weight: float) -> float:
-    """Whole numbers without `.0`, and sums such as 0.1 + 0.2 without their rounding noise."""
-    return int(weight) if weight.is_integer() and weight < 2**53 else float(f"{weight:.12g}")
-
-
-def _describe(tenants: Tenants, plan: dict[str, Any]) -> Iterator[str]:
-    assignment, moves, before, after = plan["assignment"], plan["moves"], plan["loads_before"], plan["loads"]
-    rows = zip(assignment, map(_tidy, tenants.weights), assignment.values(), strict=True)
-    yield from _table(("TENANT", "WEIGHT", "SHARD"), list(rows))
-    yield from _table(("MOVE", "WEIGHT", "FROM", "TO"), [tuple(move.values()) for move in moves])
-    loads = [
-        (shard, load, after[shard] if shard < len(after) else "removed")
-        for shard, load in enumerate(before)
-        if load or shard < len(after)
-    ]
-    yield from _table(("SHARD", "BEFORE", "AFTER"), loads)
-    new = tenants.shards.count(None)
-    spread = (max(after) - min(after)) * len(after) / (sum(after) or 1)
-    yield f"{len(assignment) - len(moves) - new} stay, {len(moves)} move, {new} new. Spread: {spread:.2f}."
-
-
-def _table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> Iterator[str]:
-    """Plain columns: a rich table takes minutes over a million rows."""
-    if not rows:
-        return
-    cells = [header, *([printable(str(value)) for value in row] for row in rows)]
-    first, *widths = (min(max(map(len, column)), 63) for column in zip(*cells, strict=True))
-    for name, *figures in cells:
-        yield "  ".join([name.ljust(first), *map(str.rjust, figures, widths)])
-    yield ""
+async def _from_cluster(cluster: Cluster, options: Options) -> Placement:
+    async with connect(cluster) as client:
+        view = View(client, options)
+        try:
+            await view.read()
+        except NotFound:
+            raise UserError(
+                f"{client.server} does not serve {names.HELM_RELEASE.resource}; is Flux installed there?"
+            ) from None
+        except KubeError as error:
+            raise UserError(advice(error, client)) from None
+    plan = view.plan(time.time())
+    if obstacle := view.deployments.obstacle():
+        problem = f"in {options.namespace}, {obstacle}"
+        if not plan.shards:
+            raise UserError(f"{problem}, and there are no shards; is Flux in another --flux-namespace?")
+        print(f"fleet: {problem}, so the plan keeps to the shards that exist", file=sys.stderr)
+    order = sorted(range(len(plan.tenants)), key=plan.tenants.__getitem__)
+    return Placement(
+        [plan.tenants[index] for index in order],
+        plan.weights[order].astype(float).tolist(),
+        plan.present[order].tolist(),
+        plan.targets[order].tolist(),
+        plan.shards,
+        plan.dead,
+    )

@@ -40,17 +40,20 @@ class Records(Generic[T]):
         self._observer = observer
         self._entries: dict[str, _Entry[T]] = {}
         self._listing = 0
+        self._superseded = 0
 
     def get(self, path: str) -> T | None:
         entry = self._entries.get(path)
         return entry.record if entry else None
 
-    def listing(self) -> Callable[[Obj], None]:
+    def listing(self, cursor: int = 0) -> Callable[[Obj], None]:
+        """The list replaces all up to `cursor`, even if it is older, as after etcd was restored."""
         self._listing += 1
+        self._superseded = cursor
         return self.changed
 
     def listed(self, version: int) -> None:
-        latest = self._listing
+        latest, version, self._superseded = self._listing, max(version, self._superseded), 0
         for path in [p for p, e in self._entries.items() if e.listing != latest and e.version <= version]:
             self._observer(path, self._entries.pop(path).record, None)
         self.synced.set()
@@ -66,7 +69,7 @@ class Records(Generic[T]):
         path = f"{meta['namespace']}/{meta['name']}" if meta.get("namespace") else meta["name"]
         version, entry = int(meta["resourceVersion"]), self._entries.get(path)
         old = entry.record if entry else None
-        if entry and entry.version > version:
+        if entry and entry.version > max(version, self._superseded):
             entry.listing = self._listing
             return
         if record is None:
@@ -104,16 +107,22 @@ class Mirror(Generic[T]):
 
     async def read(self) -> None:
         """One consistent list, instead of `run`."""
+        self.records.listed(await self._list(self.records.listing()))
+
+    async def catch_up(self) -> None:
+        """The watch starts from the server's cache. This takes in what is newer than that."""
+        await self._list(self.remember)
+
+    async def _list(self, each: Callable[[Obj], None]) -> int:
         namespace, labels, metadata_only = self._scope
-        version = await self._client.list(
+        return await self._client.list(
             self.kind,
-            self.records.listing(),
+            each,
             namespace=namespace,
             labels=labels,
             metadata_only=metadata_only,
             not_older_than=None,
         )
-        self.records.listed(version)
 
     def remember(self, obj: Obj) -> None:
         """Take in the answer to a write, unless the watch is past it and may have seen the object go."""
@@ -123,7 +132,7 @@ class Mirror(Generic[T]):
     # The rest is the watch's sink.
 
     def listing(self) -> Callable[[Obj], None]:
-        return self.records.listing()
+        return self.records.listing(self._watch.version)
 
     def listed(self, version: int) -> None:
         self.records.listed(version)

@@ -60,12 +60,16 @@ class Placer:
         await asyncio.sleep(0)
         await self._provisioner.provide(plan)
         await self._mover.move(plan)
+        await self._keep_history()
         await self._mover.mend(plan)
-        if view.history.unsaved and self._setbacks.due(history.NAME):
-            with self._setbacks.attempt("write the ConfigMap", history.NAME):
-                await view.history.save()
+        await self._keep_history()
         await self._provisioner.retire(plan)
         return self._next_due(plan, now)
+
+    async def _keep_history(self) -> None:
+        if self.view.history.unsaved and self._setbacks.due(history.NAME):
+            with self._setbacks.attempt("write the ConfigMap", history.NAME):
+                await self.view.history.save()
 
     def _next_due(self, plan: Plan, planned: float) -> float:
         times = [planned + RESYNC_SECONDS, plan.next_death or planned, *self._setbacks.retries(planned)]
@@ -82,9 +86,12 @@ class Placer:
                 await asyncio.sleep(BURST_SECONDS)
 
     async def _recall(self) -> None:
+        """A stale namespace label would send back the tenant that a predecessor has just moved."""
+        what = "the namespaces and past moves"
         while True:
-            with self._setbacks.attempt("read the ConfigMap", history.NAME):
+            with self._setbacks.attempt("read", what):
+                await self.view.home_mirror.catch_up()
                 await self.view.history.load()
-            if not self._setbacks.failures(history.NAME):
+            if not self._setbacks.failures(what):
                 return
             await asyncio.sleep(max(self._setbacks.retries(time.time())) - time.time())
