@@ -90,15 +90,14 @@ class Stored(Generic[R]):
 async def put_status(
     client: Client, kind: Kind, meta: Meta, status: msgspec.Struct, timeout: float | None = None
 ) -> Obj:
-    """On condition that the object is as it was read. The server keeps all but the status as it is."""
+    """On condition that the object is as it was read. The server keeps all but the status as it is.
+
+    The metadata goes along, or the server forgets who set each label, and their apply cannot remove it.
+    """
     body = {
         "apiVersion": kind.api_version,
         "kind": kind.kind,
-        "metadata": {
-            "namespace": meta.namespace,
-            "name": meta.name,
-            "resourceVersion": meta.resource_version,
-        },
+        "metadata": msgspec.to_builtins(meta),
         "status": msgspec.to_builtins(status),
     }
     return await client.replace(kind, body, subresource="status", timeout=timeout)

@@ -113,3 +113,12 @@ async def test_the_ready_condition_says_what_is_waited_for_from_creation_to_dele
         await says("Deleting", "example.com/hold")
         await tenant.patch("a", {"metadata": {"finalizers": None}})
         await says("Deleting", "other finalizers")
+
+
+async def test_status_writes_leave_a_users_fields_theirs_to_remove(tenant):
+    async with tenant.shard():
+        await tenant.emit("app", [], labels={"a": "1"}, annotations={"a": "1"}, synthesisEnv=[{"name": "A"}])
+        await tenant.reaches("app")
+        emptied = await tenant.composition("app")
+    assert "a" not in emptied["metadata"]["labels"] and "annotations" not in emptied["metadata"]
+    assert list(emptied["spec"]) == ["synthesizer"]
