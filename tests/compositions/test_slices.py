@@ -12,8 +12,9 @@ from fleet.compositions import reconciler
 from fleet.compositions.api import COMPOSITION, FINALIZER, MAX_SLICE_BYTES, SLICE, SliceEntry
 from fleet.compositions.slices import MAX_RESOURCES, cut, parse_slice
 from fleet.compositions.synthesis.items import MAX_MANIFEST_BYTES, stored_size
+from fleet.kube.errors import Forbidden
 from fleet.kube.kinds import CONFIG_MAP, Kind
-from support.tenant import computing, config_map, eno, idle
+from support.tenant import computing, config_map, eno, gated, idle
 from support.waiting import eventually
 
 
@@ -69,7 +70,7 @@ async def spare(tenant, name, owner, uuid="abandoned"):
 @given(st.lists(st.tuples(st.integers(0, MAX_MANIFEST_BYTES - 2), st.integers(1, 700)), max_size=6))
 def test_output_is_cut_in_order_into_slices_that_fit(runs):
     entries = [SliceEntry(manifest="x" * (size // count)) for size, count in runs for _ in range(count)]
-    parts = cut(entries)
+    parts = list(cut(entries))
     assert [entry for part in parts for entry in part] == entries
     for part in parts:
         assert 0 < len(part) <= MAX_RESOURCES
@@ -248,3 +249,55 @@ async def test_a_slice_is_not_removed_on_the_word_of_a_stale_cache_and_the_read_
     made = [(r.verb, r.subresource or r.resource) for r in await tenant.requests(since)]
     assert made.index(("get", "compositions")) < made.index(("create", "resourceslices"))
     assert made.index(("create", "resourceslices")) < made.index(("delete", "resourceslices"))
+
+
+async def test_output_that_cannot_be_stored_whole_is_not_applied_and_leaves_no_slice(tenant):
+    async with tenant.shard() as engine:
+        await tenant.emit("app", [config_map("old")])
+        current = (await tenant.reaches("app"))["status"]["currentSynthesis"]
+        create = engine.client.create
+
+        async def over_quota(kind, obj, **options):
+            if kind == SLICE and obj["metadata"]["name"].endswith("-1"):
+                raise Forbidden(403, message="exceeded quota")
+            return await create(kind, obj, **options)
+
+        engine.client.create = over_quota
+        await tenant.synthesizer(
+            "app", command=computing('[config_map(n, {"v": "x" * 300_000}) for n in "ab"]')
+        )
+        status = (await tenant.reaches("app", "SynthesisBackoff", "exceeded quota"))["status"]
+        await only_slices(tenant, names(current))
+    assert status["currentSynthesis"] == current
+    assert await tenant.get("old") and not await tenant.get("a")
+
+
+async def test_a_lost_slice_forces_nothing_while_a_synthesis_is_in_flight(tenant, monkeypatch, tmp_path):
+    monkeypatch.setattr(reconciler, "SLICE_GRACE_SECONDS", 0)
+    async with tenant.shard():
+        await tenant.emit("app", [config_map("a")])
+        first = (await tenant.reaches("app"))["status"]["currentSynthesis"]
+        await tenant.synthesizer("app", command=gated([config_map("a")], tmp_path / "gate"))
+        await tenant.reaches("app", "Synthesizing")
+        await lose(tenant, *names(first))
+        await tenant.reaches("app", "Synthesizing", "missing")
+        (tmp_path / "gate").touch()
+        assert "annotations" not in (await tenant.reaches("app"))["metadata"]
+
+
+async def test_the_slices_of_another_fleets_composition_do_not_draw_it_into_this_one(tenant):
+    async with tenant.shard(composition_label_selector="fleet=theirs"):
+        await tenant.emit("app", [], labels={"fleet": "theirs"})
+        owner = await tenant.reaches("app")
+    since = time.time()
+    async with tenant.shard(cluster=tenant.audited(), composition_label_selector="fleet=ours") as engine:
+        await tenant.composition("app", "absent", labels={"fleet": "theirs"})
+        await spare(tenant, "theirs", owner)
+
+        async def looked_into():
+            return any((r.verb, r.name) == ("get", "app") for r in await tenant.requests(since))
+
+        await eventually(looked_into)
+        await idle(engine)
+    assert await tenant.status("app") == owner["status"]
+    assert await tenant.get("theirs", SLICE)

@@ -133,12 +133,13 @@ async def test_deferred_syntheses_start_only_on_a_slot_and_a_new_owner_knows_the
     async with tenant.shard(desk=generous_desk(paces={ROLLOUT: 60})) as engine:
         pace = engine.desk.pace(ROLLOUT)
         await tenant.synthesizer("app", refs=[ref("slow", defer=True, optional=True)])
+        await tenant.put(config_map("c"))
         for name in names:
             await tenant.composition(name, "app", bindings=[binding("slow", name)])
         for name in names:
             await tenant.reaches(name)
 
-        await tenant.put(config_map("c"))
+        await tenant.put(config_map("c", {"key": "changed"}))
         await eventually(lambda: pace.bid().waiting == 1)
         await tenant.synthesizer("app", refs=[ref("slow", defer=True, optional=True)], image="other")
         for slot in range(3):
