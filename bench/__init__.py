@@ -4,8 +4,17 @@ from typing import Final
 
 SUITES: Final = (
     "converge",
+    "latency",
+    "idle",
+    "restart",
+    "fairness",
+    "rollout",
     "failover",
-    "flux",
+    "scale",
+    "heavy",
+    "coordinator",
+    "operator",
     "placement",
+    "flux",
 )
 """Each names a module of this package that defines `SUITE`, a `bench.suite.Suite`."""

@@ -1,0 +1,134 @@
+"""One small operator, on Fleet and on kopf."""
+
+import asyncio
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from importlib.util import find_spec
+from time import monotonic
+from typing import NamedTuple
+
+import uvloop
+
+from bench import workload
+from bench.operator_fleet import Kit
+from bench.operator_kit import config_maps
+from bench.subject import START_SECONDS, Subject, running
+from bench.suite import Run, Size, Suite
+from bench.testbed import Testbed, for_each, testbed
+from fleet.custom.model import crd_of
+from fleet.engine.cache import Cache, Name, Source, name_of
+from fleet.errors import UserError
+from fleet.kube.kinds import CONFIG_MAP, NAMESPACE, Obj
+
+KIT = Kit.__declared__.kind
+LEVEL = "info"
+
+Start = Callable[[Testbed], AbstractAsyncContextManager[Subject]]
+
+
+class Cost(NamedTuple):
+    rate: float
+    cpu: float
+    server_cpu: float
+    memory: float
+
+
+def measure(run: Run, *, objects: int, tenants: int, shards: int) -> None:
+    if find_spec("kopf") is None:
+        raise UserError("this suite needs kopf: pip install 'fleet-reconciler[bench]'")
+
+    def fleet(bed: Testbed) -> AbstractAsyncContextManager[Subject]:
+        controller = "bench.operator_fleet:controller"
+        return bed.fleet("--controllers", controller, "--runtime", "process", "--shards", str(shards))
+
+    costs: dict[str, list[Cost]] = {"Fleet": [], "kopf": []}
+    for _ in run.rounds(f"{objects} objects"):
+        for name, start in (("Fleet", fleet), ("kopf", _kopf)):
+            costs[name].append(uvloop.run(_cost(run, start, objects, tenants)))
+    for name, samples in costs.items():
+        rates, cpu, server_cpu, memory = zip(*samples, strict=True)
+        run.record(f"rate, {name}", rates, "objects/s")
+        run.record(f"CPU, {name}", cpu, "ms per object")
+        run.record(f"CPU of the API server and etcd, {name}", server_cpu, "ms per object")
+        run.record(f"memory, {name}", memory, "MB")
+    pairs = list(zip(*costs.values(), strict=True))
+    run.record("rate against kopf", [ours.rate / theirs.rate for ours, theirs in pairs], "times", at_least=1)
+    run.record("CPU against kopf", [ours.cpu / theirs.cpu for ours, theirs in pairs], "times", at_most=0.6)
+
+
+def _kopf(bed: Testbed) -> AbstractAsyncContextManager[Subject]:
+    flags = ("--standalone", "--all-namespaces", "--quiet", "--module", "bench.operator_kopf")
+    env = {"KUBECONFIG": str(bed.plane.kubeconfig)}
+    return running([sys.executable, "-m", "kopf", "run", *flags], bed.folder / "kopf.log", env)
+
+
+async def _cost(run: Run, start: Start, count: int, tenants: int) -> Cost:
+    first, *kits = (_kit(index, tenants) for index in range(count + 1))
+    async with testbed([crd_of(Kit)]) as bed:
+        await for_each(range(tenants), lambda index: bed.client.create(NAMESPACE, workload.tenant(index)))
+        async with start(bed) as operator:
+            # One object ahead of the clock shows that the operator is up.
+            await operator.during(_converge(bed, [first]), START_SECONDS)
+            cpu, server_cpu, began = operator.cpu(), bed.server_cpu(), monotonic()
+            await operator.during(_converge(bed, kits), 120 + count / 5)
+            seconds, cpu, server_cpu = (
+                monotonic() - began,
+                operator.cpu() - cpu,
+                bed.server_cpu() - server_cpu,
+            )
+            memory = operator.memory()
+        await _check(run, bed)
+    return Cost(count / seconds, 1000 * cpu / count, 1000 * server_cpu / count, memory / 1e6)
+
+
+def _kit(index: int, tenants: int) -> Obj:
+    metadata = {"namespace": f"tenant-{index % tenants}", "name": f"kit-{index // tenants}"}
+    return {"apiVersion": KIT.api_version, "kind": KIT.kind, "metadata": metadata, "spec": {"level": LEVEL}}
+
+
+async def _converge(bed: Testbed, kits: Sequence[Obj]) -> None:
+    """Creates them, and returns when a watch has seen the status of each."""
+    pending, done = set(map(name_of, kits)), asyncio.Event()
+
+    def observe(old: Name | None, new: Name | None, source: Source) -> None:
+        if new:
+            pending.discard(new)
+        if not pending:
+            done.set()
+
+    def name_if_done(kit: Obj, _: Name | None) -> Name | None:
+        return name_of(kit) if kit.get("status", {}).get("level") == LEVEL else None
+
+    cache = Cache(bed.client, KIT, name_if_done, observe)
+    watching = asyncio.create_task(cache.run())
+    try:
+        await cache.synced.wait()
+        await for_each(kits, lambda kit: bed.client.create(KIT, kit))
+        await done.wait()
+    finally:
+        watching.cancel()
+
+
+async def _check(run: Run, bed: Testbed) -> None:
+    wanted = {
+        (kit["metadata"]["namespace"], child["metadata"]["name"]): (child["data"], [kit["metadata"]["uid"]])
+        for kit in await bed.client.items(KIT)
+        for child in config_maps(kit["metadata"]["name"], LEVEL)
+    }
+    found = {
+        name_of(child): (child["data"], [ref["uid"] for ref in child["metadata"].get("ownerReferences", ())])
+        for child in await bed.client.items(CONFIG_MAP, labels="kit")
+    }
+    run.check(found == wanted, "each object owns its three ConfigMaps, and there are no others")
+
+
+SUITE = Suite(
+    "An operator whose objects have three ConfigMaps and a status, on Fleet and on kopf.",
+    measure,
+    sizes={
+        "objects": Size("How many objects to create.", 2000, quick=30),
+        "tenants": Size("How many namespaces they are spread over.", 200, quick=5),
+        "shards": Size("How many shards Fleet runs. kopf has one process.", 1, quick=1, most=64),
+    },
+)
