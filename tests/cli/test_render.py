@@ -88,6 +88,7 @@ def test_it_shows_all_that_goes_in_and_comes_out(render):
 
     shown = json.loads(render(objects, "-n", "acme", "-o", "json")[1])
     assert shown["environment"]["COMPOSITION_NAMESPACE"] == "acme"
+    assert shown["input"]["items"][0]["metadata"]["namespace"] == "acme"
     assert shown["input"]["functionConfig"]["optionalRefs"] == ["extra"]
     assert [item["data"] for item in shown["items"]] == [{"tier": "new"}]
 

@@ -39,9 +39,9 @@ class Sources:
             listed = ", ".join(map("/".join, list(found)[:5]))
             raise UserError(f"the files have {len(found)} compositions; choose one by name and -n: {listed}")
         for (own, _), obj in found.items():
-            return _typed(obj | {"metadata": obj["metadata"] | {"namespace": own}}, Composition)
+            return _typed(_in(own, obj), Composition)
         if not (self._client and name):
-            raise UserError(f"the files have no Composition {f'{namespace}/{name}'.strip('/')}".strip())
+            raise UserError(_no_composition(name, namespace))
         namespace = namespace or "default"
         if (live := await self._client.find(COMPOSITION, namespace, name)) is None:
             raise UserError(f"there is no composition {name} in the namespace {namespace}")
@@ -70,11 +70,22 @@ class Sources:
         for obj in reversed(self._of_kind(kind)):
             own = obj["metadata"].get("namespace") or composition.metadata.namespace
             if (own if kind.namespaced else "", obj["metadata"]["name"]) == name:
-                return _as_stored(obj)
+                return _as_stored(_in(own, obj) if kind.namespaced else obj)
         return await self._client.find(kind, *name) if self._client and served else None
 
     def _of_kind(self, kind: Kind) -> list[Obj]:
         return [o for o in self._objects if (group_of(o["apiVersion"]), o["kind"]) == (kind.group, kind.kind)]
+
+
+def _no_composition(name: str, namespace: str) -> str:
+    where = f" in the namespace {namespace}" if namespace else ""
+    if name:
+        return f"the files have no Composition {name}{where}; add --live to take it from the cluster"
+    return f"the files have no Composition{where}"
+
+
+def _in(namespace: str, obj: Obj) -> Obj:
+    return obj | {"metadata": obj["metadata"] | {"namespace": namespace}}
 
 
 def _typed(obj: Obj, record: type[T]) -> T:

@@ -138,3 +138,11 @@ def test_the_courier_imports_no_library():
     program = f"import sys; old = set(sys.modules); import {courier.__name__}; print(*set(sys.modules) - old)"
     loaded = subprocess.check_output([sys.executable, "-I", "-c", program], text=True).split()
     assert {name.split(".")[0] for name in loaded} - sys.stdlib_module_names == {"fleet"}
+
+
+async def test_a_courier_that_cannot_reach_its_shard_names_the_flag(shard, monkeypatch):
+    monkeypatch.setattr(courier, "_CONNECT_SECONDS", 0.1)
+    with shard.errand(PARCEL, print) as ticket, socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        with pytest.raises(courier.Refusal, match="--synthesis-address"):
+            await fetch(ticket | {"port": deaf.getsockname()[1]})
