@@ -12,7 +12,7 @@ from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import Final
 
-from actors.runtimes.private_ray import LOOPBACK, QUIET, private_ray
+from actors.runtimes.private_ray import LOOPBACK, QUIET, NotStarted, PrivateRay, private_node, private_ray
 from actors.runtimes.process import open_processes
 from actors.runtimes.runtime import Runtime
 from actors.settings import Settings
@@ -32,52 +32,52 @@ def open_runtime(settings: Settings) -> AbstractAsyncContextManager[Runtime]:
 
 @contextlib.asynccontextmanager
 async def _private_ray() -> AsyncIterator[Runtime]:
-    async with private_ray() as private:
-        await _import_ray()
+    async with private_ray() as private, _joined(private):
         from actors.runtimes.ray_local import LocalRayRuntime
-        from actors.runtimes.ray_session import join, leave
 
-        # Once begun this is seen through, or Ray would end the process when its servers went away.
-        joining = asyncio.ensure_future(_in_thread(partial(join, await private.address())))
-        try:
-            await asyncio.shield(joining)
-            yield LocalRayRuntime(private)
-        finally:
-            await asyncio.wait([joining])
-            if private.host.returncode is None:
-                await _in_thread(leave)
+        yield LocalRayRuntime(private)
 
 
 @contextlib.asynccontextmanager
 async def _ray_cluster(address: str, max_shards: int) -> AsyncIterator[Runtime]:
-    local = address != "auto" and await _probe(address)
+    local = await _probe(address)
     os.environ.update(QUIET | (LOOPBACK if local else {}) | dict(os.environ))
-    await _import_ray()
-    from actors.runtimes.ray_cluster import RayClusterRuntime
-    from actors.runtimes.ray_session import join, leave
-
     while True:
         try:
-            await _in_thread(partial(join, address))
-            break
-        except Exception as error:
-            why = one_line(str(error))[:400]
+            async with private_node(address) as node, _joined(node):
+                from actors.runtimes.ray_cluster import RayClusterRuntime
+
+                yield RayClusterRuntime(max_shards, node)
+                return
+        except NotStarted as error:
+            why = one_line(error.why)
             if "Version mismatch" not in why:
                 raise UserError(f"cannot join the Ray cluster at {address}: {why}") from None
             log.warning("waiting for the Ray cluster to be upgraded: %s", why)
-            await _in_thread(leave)
-            await asyncio.sleep(_VERSION_RETRY)
+        await asyncio.sleep(_VERSION_RETRY)
+
+
+@contextlib.asynccontextmanager
+async def _joined(private: PrivateRay) -> AsyncIterator[None]:
+    await asyncio.to_thread(importlib.import_module, "actors.runtimes.ray_session")
+    from actors.runtimes.ray_session import join, leave
+
+    # Once begun this is seen through, or Ray would end the process when its servers went away.
+    joining = asyncio.ensure_future(_in_thread(partial(join, await private.address(), private.folder)))
     try:
-        yield RayClusterRuntime(max_shards)
+        await asyncio.shield(joining)
+        yield
     finally:
-        await _in_thread(leave)
+        await asyncio.wait([joining])
+        if private.host.returncode is None:
+            await _in_thread(leave)
 
 
 async def _probe(address: str) -> bool:
     """Returns whether the head is on loopback. If there is none, Ray would take minutes to say so."""
     host, _, port = address.rpartition(":")
     if not host or "/" in host or not port.isdecimal() or not 0 < int(port) < 65536:
-        raise UserError(f"--ray-address must be the HOST:PORT of a Ray head, or auto, not {address!r}")
+        raise UserError(f"--ray-address must be the HOST:PORT of a Ray head, not {address!r}")
     try:
         async with asyncio.timeout(10):
             _, writer = await asyncio.open_connection(host.strip("[]"), int(port))
@@ -87,10 +87,6 @@ async def _probe(address: str) -> bool:
     peer: str = writer.get_extra_info("peername")[0]
     writer.close()
     return peer.startswith("127.") or peer == "::1"
-
-
-async def _import_ray() -> None:
-    await asyncio.to_thread(importlib.import_module, "actors.runtimes.ray_session")
 
 
 async def _in_thread(call: Callable[[], None]) -> None:

@@ -1,4 +1,4 @@
-"""A Ray of the driver's own, which talks to loopback only and cannot outlive it."""
+"""Ray servers that cannot outlive their driver: a whole Ray on loopback, or one node of a cluster."""
 
 import asyncio
 import contextlib
@@ -7,6 +7,7 @@ import secrets
 import shutil
 import sys
 from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -59,6 +60,12 @@ def confine(home: Path) -> dict[str, str]:
     return {**QUIET, **LOOPBACK, "HOME": str(home), "RAY_TMPDIR": str(home), "RAY_DEDUP_LOGS": "0"}
 
 
+class NotStarted(UserError):
+    def __init__(self, why: str) -> None:
+        super().__init__(f"Ray did not start ({why}); --runtime process runs without it")
+        self.why = why
+
+
 @dataclass(frozen=True)
 class PrivateRay:
     host: asyncio.subprocess.Process
@@ -67,27 +74,40 @@ class PrivateRay:
     async def address(self) -> str:
         assert self.host.stdout
         if not (line := await self.host.stdout.readline()):
+            await self.host.wait()
             lines = (self.folder / "host.log").read_text(errors="replace").strip().splitlines()
-            why = lines[-1][-300:] if lines else "it printed nothing"
-            raise UserError(f"Ray did not start ({why}); --runtime process runs without it")
+            raise NotStarted(lines[-1][:400] if lines else "it printed nothing")
         return line.decode().strip()
 
 
-@contextlib.asynccontextmanager
-async def private_ray() -> AsyncIterator[PrivateRay]:
-    """Starts Ray's servers under a process of their own, so that this one keeps its HOME."""
+def private_ray() -> AbstractAsyncContextManager[PrivateRay]:
     os.environ.update(QUIET | LOOPBACK, RAY_AUTH_MODE="token")
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    return _hosted(_IDLE)
+
+
+def private_node(head: str) -> AbstractAsyncContextManager[PrivateRay]:
+    """A driver can join a cluster only through a node on its own machine, which a Pod does not have."""
+    # It keeps to loopback only if this process does, which depends on where the head is.
+    settings = {name: os.environ.get(name, "1") for name in LOOPBACK}
+    if os.access(token := os.path.expanduser("~/.ray/auth_token"), os.R_OK):  # noqa: PTH111 (never raises)
+        settings["RAY_AUTH_TOKEN_PATH"] = os.environ.get("RAY_AUTH_TOKEN_PATH", token)
+    return _hosted(settings, head)
+
+
+@contextlib.asynccontextmanager
+async def _hosted(settings: dict[str, str], *arguments: str) -> AsyncIterator[PrivateRay]:
+    """Starts Ray's servers under a process of their own, so that this one keeps its HOME."""
     folder = socket_folder()
     try:
         path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
         with (folder / "host.log").open("wb") as log:
             host = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", "-m", "actors.runtimes.ray_host", str(folder)),
+                *(sys.executable, "-P", "-m", "actors.runtimes.ray_host", str(folder), *arguments),
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=log,
-                env=os.environ | _IDLE | confine(folder) | {"PYTHONPATH": path},
+                env=os.environ | confine(folder) | settings | {"PYTHONPATH": path},
                 start_new_session=True,
             )
         try:

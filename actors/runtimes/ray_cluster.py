@@ -21,9 +21,11 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from actors.identity import Process, is_local, this_process, wait_for_exit
 from actors.messages import DRIVER, Capacity, Message
 from actors.runtimes.cleanup import kill_and_confirm
+from actors.runtimes.private_ray import PrivateRay
 from actors.runtimes.ray_session import Habitat
 from actors.runtimes.runtime import Inbox, Role
 from actors.runtimes.stage import Stage
+from fleet.errors import UserError
 
 log = logging.getLogger(__name__)
 
@@ -179,7 +181,8 @@ class _Child:
 
 
 class RayClusterRuntime:
-    def __init__(self, max_shards: int) -> None:
+    def __init__(self, max_shards: int, node: PrivateRay) -> None:
+        self._node = node
         # A cluster can grow, so only the settings bound the shards.
         self.capacity = Capacity(max_shards, max_shards)
 
@@ -190,5 +193,8 @@ class RayClusterRuntime:
         return _Child(role, inbox, {"num_cpus": _SHARD_CPUS, "scheduling_strategy": "SPREAD"})
 
     async def watch(self) -> None:
-        # Ray itself ends a driver that has lost the head of its cluster.
-        await asyncio.Future()
+        # The node also ends when it has lost the head of its cluster.
+        await self._node.host.wait()
+        raise UserError(
+            "this driver's Ray node has exited; start Fleet again, and it carries on where it was"
+        )

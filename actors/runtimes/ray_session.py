@@ -12,10 +12,11 @@ from ray._private import worker
 from actors.identity import Process, is_local, this_process
 
 
-def join(address: str) -> None:
+def join(address: str, node: Path) -> None:
+    """`node` is the folder of the local node to go through: the machine may have others."""
     # Ray would print a paragraph in colour about each actor that dies. The driver logs that itself.
     worker.listen_error_messages = lambda *args, **kwargs: None
-    ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+    ray.init(address, log_to_driver=False, logging_level=logging.ERROR, _temp_dir=str(node))
 
 
 def leave() -> None:
