@@ -12,6 +12,7 @@ import typer
 import uvloop
 
 from actors.ledger import RELEASED, REVOKED
+from fleet import rivven
 from fleet.cli.columns import columns
 from fleet.cli.flags import ClusterFlags, OutputFlag, flag, names
 from fleet.compositions.api import FINALIZER as ENO_FINALIZER
@@ -29,7 +30,6 @@ from fleet.kube.errors import KubeError
 from fleet.kube.kinds import LEASE
 from fleet.logs import printable
 
-RIVVEN_FINALIZER = "rivven.hupe1980.github.io/cluster-finalizer"
 _SHOWN = 50
 _LONGEST_WATCH_SECONDS = 10
 
@@ -53,7 +53,7 @@ def command(
     """
     traces = Traces(
         marks=MARKS | {REMOTE, MEMBER, CHILD_LABEL},
-        finalizers={RIVVEN_FINALIZER, *names(finalizers), *([] if for_eno else [ENO_FINALIZER])},
+        finalizers={rivven.controller.finalizer, *names(finalizers), *([] if for_eno else [ENO_FINALIZER])},
     )
     clusters = [cluster.cluster(), *([Cluster(remote_kubeconfig).resolved()] if remote_kubeconfig else [])]
     report = summarize(uvloop.run(_release(clusters, traces, qps, dry_run)), dry_run)

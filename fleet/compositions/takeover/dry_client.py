@@ -9,9 +9,13 @@ from typing import Any
 
 from fleet.engine.cache import name_of
 from fleet.engine.owned.claims import MARKS
+from fleet.engine.owned.drift import contains
+from fleet.errors import UserError
+from fleet.kube.access import advice
 from fleet.kube.client import Client, connect
 from fleet.kube.config import Cluster
-from fleet.kube.errors import NotFound
+from fleet.kube.discovery import API_SERVICE
+from fleet.kube.errors import KubeError, NotFound
 from fleet.kube.kinds import Kind, Obj
 
 _Place = tuple[str, str, str]
@@ -25,8 +29,8 @@ class Trace:
     after: Obj | None = None
     """None if nothing was written."""
     deleted: bool = False
-    migrated: bool = False
-    """Fields changed their manager. What the next apply then removes, no dry run can show."""
+    unforeseen: str = ""
+    """A change whose outcome no dry run shows."""
 
 
 _trace: ContextVar[Trace | None] = ContextVar("trace", default=None)
@@ -49,14 +53,20 @@ async def connect_dry(cluster: Cluster, qps: float = 0) -> AsyncIterator["DryCli
 
     # The gate stops any write that finds a way round the methods below.
     async with connect(cluster, gate=shut, qps=qps) as client:
-        yield DryClient(client)
+        try:
+            specs = [service["spec"] for service in await client.items(API_SERVICE)]
+        except KubeError as error:
+            raise UserError(advice(error, client)) from None
+        yield DryClient(client, {f"{s.get('group')}/{s['version']}" for s in specs if s.get("service")})
 
 
 class DryClient(Client):
     """Later reads show the claims and deletions of earlier dry runs, so that two claimants meet."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, aggregated: set[str]) -> None:
+        """The API versions in `aggregated` are sent no dry run, since their servers may carry it out."""
         super().__init__(client._transport)
+        self._aggregated = aggregated
         self._marks: dict[_Place, dict[str, str] | None] = {}
         """The marks among the annotations of each object that was changed. None if it was deleted."""
 
@@ -79,11 +89,17 @@ class DryClient(Client):
         return obj
 
     async def apply(self, kind: Kind, obj: Obj, *, dry_run: bool = False, **options: Any) -> Obj:
-        if self._marks.get((kind.resource, *name_of(obj)), {}) is None:
-            return self._note(kind, obj, dry_run)  # The server still has what was to be deleted first.
+        # The server still has what was to be deleted first.
+        if (
+            kind.api_version in self._aggregated
+            or self._marks.get((kind.resource, *name_of(obj)), {}) is None
+        ):
+            return self._note(kind, _guess(obj), dry_run)
         return self._note(kind, await super().apply(kind, obj, dry_run=True, **options), dry_run)
 
     async def replace(self, kind: Kind, obj: Obj, *, dry_run: bool = False, **options: Any) -> Obj:
+        if kind.api_version in self._aggregated:
+            return self._note(kind, _guess(obj), dry_run)
         return self._note(kind, await super().replace(kind, obj, dry_run=True, **options), dry_run)
 
     async def patch(
@@ -96,24 +112,30 @@ class DryClient(Client):
         dry_run: bool = False,
         **options: Any,
     ) -> Obj:
-        answer = await super().patch(kind, namespace, name, patch, dry_run=True, **options)
-        if (trace := _trace.get()) and not isinstance(patch, dict):
-            trace.migrated |= any(op.get("path") == "/metadata/managedFields" for op in patch)
+        unforeseen = ""
+        if kind.api_version not in self._aggregated:
+            answer = await super().patch(kind, namespace, name, patch, dry_run=True, **options)
+        elif isinstance(patch, dict):
+            answer = _guess(patch)
+        else:
+            answer, unforeseen = _guess({}), "it is sent a patch"
+        if not isinstance(patch, dict) and any(op.get("path") == "/metadata/managedFields" for op in patch):
+            unforeseen = (
+                "fields of the migrating managers are taken over, and go unless the manifest has them"
+            )
+        if trace := _trace.get():
+            trace.unforeseen = trace.unforeseen or unforeseen
         return self._note(kind, answer, dry_run)
 
     async def delete(self, kind: Kind, namespace: str, name: str, **_: Any) -> Obj:
-        # The server takes its options from the body; the query is for the audit log.
-        answer = await self.request(
-            "DELETE",
-            kind.path(namespace, name),
-            params={"dryRun": "All"},
-            body={"dryRun": ["All"]},
-            write=False,
-        )
+        if kind.api_version not in self._aggregated:
+            # The server takes its options from the body; the query is for the audit log.
+            path, body = kind.path(namespace, name), {"dryRun": ["All"]}
+            await self.request("DELETE", path, params={"dryRun": "All"}, body=body, write=False)
         if trace := _trace.get():
             trace.deleted = True
             self._marks[kind.resource, namespace, name] = None
-        return answer
+        return {}
 
     def _note(self, kind: Kind, answer: Obj, meant_as_dry_run: bool) -> Obj:
         if (trace := _trace.get()) and not meant_as_dry_run:
@@ -123,3 +145,22 @@ class DryClient(Client):
                 marks = {key: value for key, value in annotations.items() if key in MARKS}
                 self._marks[kind.resource, *name_of(answer)] = marks
         return answer
+
+
+def _guess(change: Obj) -> Obj:
+    """The object with the change merged in, for when the server cannot be asked."""
+    trace = _trace.get()
+    guess: Obj = _merged(trace.after or trace.before if trace else None, change)
+    return guess
+
+
+def _merged(old: Any, change: Any) -> Any:
+    if not isinstance(change, dict):
+        return old if contains(old, change) else change
+    merged = dict(old) if isinstance(old, dict) else {}
+    for key, value in change.items():
+        if value is None:
+            merged.pop(key, None)
+        else:
+            merged[key] = _merged(merged.get(key), value)
+    return merged

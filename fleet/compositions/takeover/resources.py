@@ -138,7 +138,5 @@ def _verdict(trace: Trace, entry: Entry, *, deleting: bool) -> tuple[Action, str
         return None
     if trace.before is None:
         return Action.CREATE, "it does not exist"
-    changes = [difference(trace.before, trace.after)]
-    if trace.migrated:
-        changes.append("fields of the migrating managers are taken over, and go unless the manifest has them")
-    return (Action.CHANGE, "; ".join(filter(None, changes))) if any(changes) else None
+    changes = "; ".join(filter(None, (difference(trace.before, trace.after), trace.unforeseen)))
+    return (Action.CHANGE, changes) if changes else None

@@ -95,5 +95,7 @@ async def stand(client: DryClient, cluster: Cluster, options: Options) -> AsyncI
         for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
             task.result()
         yield Stand(client, context, dependencies)
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None  # Such as a --remote-kubeconfig that cannot be used.
     finally:
         await end_tasks(tasks)

@@ -8,13 +8,15 @@ import time
 import pytest
 
 from fleet.cli.preflight import describe
-from fleet.compositions.takeover.dry_client import connect_dry
+from fleet.compositions.takeover.dry_client import connect_dry, tracing
 from fleet.compositions.takeover.findings import Action, Forecast, difference
 from fleet.compositions.takeover.rival import DEPLOYMENT, Rival, look_for_eno
 from fleet.engine.partitions import LABEL, Key
+from fleet.errors import UserError
 from fleet.kube.client import connect
 from fleet.kube.config import Cluster
-from fleet.kube.kinds import CONFIG_MAP, LEASE, SECRET
+from fleet.kube.discovery import API_SERVICE
+from fleet.kube.kinds import CONFIG_MAP, LEASE, SECRET, Kind
 from support.eno import deployment, secret
 from support.fleet import fleet, refusal
 from support.tenant import binding, config_map, ref
@@ -67,6 +69,41 @@ async def test_a_write_that_is_no_dry_run_never_leaves_the_process(eno):
         with pytest.raises(RuntimeError, match="about to write"):
             await client.create(CONFIG_MAP, config_map("stray", namespace=eno.namespace))
     assert await eno.tenant.get("stray") is None
+
+
+async def test_an_aggregated_api_is_sent_no_dry_run(eno):
+    tenant, kind = eno.tenant, Kind("aggregated.example.com", "v1", "Widget", "widgets")
+    spec = {"group": kind.group, "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1}
+    spec["service"] = {"namespace": tenant.namespace, "name": "absent"}
+    named = {
+        "apiVersion": API_SERVICE.api_version,
+        "kind": "APIService",
+        "metadata": {"name": f"v1.{kind.group}"},
+    }
+    widget = {
+        "apiVersion": kind.api_version,
+        "metadata": {"namespace": "a", "name": "b"},
+        "spec": {"size": 1},
+    }
+    await tenant.put(named | {"spec": spec}, API_SERVICE)
+    start = time.time()
+    try:
+        async with connect_dry(tenant.audited()) as client:
+            with tracing() as trace:
+                await client.apply(kind, widget)
+                await client.replace(kind, widget)
+                await client.patch(kind, "a", "b", {"spec": {"size": None, "colour": "red"}})
+                await client.patch(kind, "a", "b", [{"op": "remove", "path": "/spec"}])
+                await client.delete(kind, "a", "b")
+    finally:
+        await tenant.delete(named["metadata"]["name"], API_SERVICE)
+    assert trace.deleted and trace.unforeseen and trace.after["spec"] == {"colour": "red"}
+    assert {request.verb for request in await tenant.requests(start)} == {"list"}
+
+
+async def test_a_remote_kubeconfig_that_cannot_be_used_is_a_users_mistake(eno, forecast):
+    with pytest.raises(UserError, match="nonexistent"):
+        await forecast(eno.tenant, remote=Cluster("/nonexistent"))
 
 
 def test_credentials_that_may_not_read_are_one_line(eno_plane):
