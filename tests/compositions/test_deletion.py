@@ -5,8 +5,11 @@ from contextlib import suppress
 from dataclasses import replace
 
 from fleet.compositions.api import COMPOSITION, SLICE, SYMPHONY, SYNTHESIZER
+from fleet.compositions.applying import agenda
 from fleet.compositions.crds import definitions
 from fleet.engine.absence import clear_lost_namespaces
+from fleet.engine.backoff import Backoff
+from fleet.kube import discovery
 from fleet.kube.client import connect
 from fleet.kube.errors import Conflict, NotFound
 from fleet.kube.install import apply_all
@@ -157,7 +160,9 @@ async def test_deletion_needs_no_synthesizer_input_slice_or_crd(tenant):
     assert await tenant.get("a") is None
 
 
-async def test_a_version_that_is_no_longer_served_proves_no_absence(tenant):
+async def test_a_version_that_is_no_longer_served_proves_no_absence(tenant, monkeypatch):
+    monkeypatch.setattr(discovery, "REFRESH_PAUSE", 0.1)
+    monkeypatch.setattr(agenda, "RETRY", Backoff(0.05, 0.2))
     kind, crd = new_crd(("v1", "v2"))
     await apply_all(tenant.client, [crd])
 
@@ -231,6 +236,8 @@ async def test_deletion_finishes_in_a_namespace_that_is_deleted_or_was_removed_b
 
     async def deleted():
         own = await populate("deleted")
+        # As the namespace controller may, ahead of the symphony that would label its member.
+        await own.client.request("DELETE", COMPOSITION.path(own.namespace))
         async with own.shard():
             await ends(own)
 

@@ -25,6 +25,8 @@ PASS_SECONDS = 1
 """Then the composition goes back into the queue, so that its other concerns and other tenants get a turn."""
 ENTRIES_PER_SECOND = 1000
 """Each pass scans all entries, so a very large composition gets longer passes and not more of them."""
+SMALL_PASS, OVERTIME_SECONDS = 16, 10
+"""So many visits may run over, or a slow server would be sent a status after each of them."""
 WIDTH = 6
 SCANS_PER_TURN, VISITS_PER_TURN = 500, 50
 """So much is done between two turns of the event loop. A visit that needs no request does not yield."""
@@ -132,7 +134,7 @@ class Sweep:
         )
 
     def _is_spent(self) -> bool:
-        if monotonic() < self._deadline:
+        if monotonic() < self._deadline + (OVERTIME_SECONDS if self._visits < SMALL_PASS else 0):
             return False
         self._next = 0
         return True

@@ -5,7 +5,7 @@ from typing import Any
 
 import orjson
 
-from fleet.kube.kinds import Obj
+from fleet.kube.kinds import SECRET, Obj
 
 _MIGRATING = ("f:spec", "f:data", "f:binaryData", "f:stringData")
 _MIGRATING_METADATA = ("f:labels", "f:annotations")
@@ -31,6 +31,9 @@ def leftovers(previous: Obj, manifest: Obj, live: Obj) -> list[Obj]:
     held: Obj = {}
     for entry in _entries(live):
         _union(held, entry.get("fieldsV1") or {})
+    if (live.get("apiVersion"), live.get("kind")) == (SECRET.api_version, SECRET.kind):
+        # A key that was applied as `stringData` has no manager, so no apply removes it.
+        _union(held, {"f:data": {f"f:{key}": {} for key in live.get("data") or ()}})
     return [{"op": "remove", "path": path} for path in _departed(previous, manifest, live, held, "")]
 
 

@@ -1,6 +1,10 @@
 """When a resource is ready, and what waits for that."""
 
+import time
+from math import inf
+
 from fleet.compositions.api import COMPOSITION
+from fleet.compositions.applying import sweep
 from fleet.kube.install import apply_all
 from fleet.kube.kinds import CONFIG_MAP, CRD
 from support.resources import GO, becomes, custom, let_go, waits_for
@@ -34,6 +38,26 @@ async def test_each_group_waits_for_the_one_before_and_ready_stays(tenant):
 
         await tenant.synthesizer("app", [*items, config_map("new")])
         await waits_for(tenant, "app", "/first: eno.azure.io/readiness is false")
+
+
+async def test_on_a_slow_server_only_a_large_composition_is_applied_in_several_passes(tenant, monkeypatch):
+    for name, value in ("PASS_SECONDS", 0), ("ENTRIES_PER_SECOND", inf), ("OVERTIME_SECONDS", inf):
+        monkeypatch.setattr(sweep, name, value)
+    async with tenant.shard(cluster=tenant.audited()):
+        await tenant.emit("first", [config_map("starts-the-watch")])
+        await tenant.reaches("first")
+        since = time.time()
+        for name, size in ("small", sweep.SMALL_PASS), ("large", 2 * sweep.SMALL_PASS):
+            await tenant.emit(
+                name, [config_map(f"{name}-{n}", None, eno(readiness_group=n // 4)) for n in range(size)]
+            )
+            await tenant.reaches(name)
+    saved = [
+        r.name
+        for r in await tenant.requests(since)
+        if (r.resource, r.subresource) == ("resourceslices", "status")
+    ]
+    assert [name.partition("-")[0] for name in saved] == ["small", "large", "large"]
 
 
 async def test_a_check_ignores_a_status_from_before_the_write_and_takes_its_time_from_a_condition(tenant):
@@ -82,7 +106,7 @@ async def test_a_crd_comes_before_its_objects_even_in_one_group_and_goes_after_t
         await tenant.gone(kind.resource, CRD)
 
 
-async def test_a_kind_that_the_server_lacks_is_named_and_waited_for(tenant):
+async def test_a_kind_that_the_server_lacks_is_named_and_waited_for(tenant, quick_polls):
     kind, crd = new_crd()
     async with tenant.shard():
         await tenant.emit("app", [custom(kind, "w")])

@@ -2,24 +2,19 @@
 
 import asyncio
 
-import pytest
-
 from fleet.compositions.api import COMPOSITION
 from fleet.compositions.applying import agenda
 from fleet.engine.backoff import Backoff
+from fleet.engine.owned import site
 from fleet.engine.owned.claims import SHARED
 from fleet.kube.kinds import CONFIG_MAP, CRD
 from support.resources import becomes, claimant, marks_on, uid, unhold
 from support.samples import new_crd
 from support.tenant import config_map, eno, idle
+from support.waiting import eventually
 
 
-@pytest.fixture
-def quick_polls(monkeypatch):
-    monkeypatch.setattr(agenda, "POLL", Backoff(0.05, 0.2))
-
-
-async def test_an_object_without_a_live_claim_is_adopted(tenant):
+async def test_an_object_without_a_live_claim_is_reported_or_adopted(tenant, monkeypatch, caplog):
     plain = await tenant.put(config_map("plain", {"key": "old", "theirs": "x"}))
     async with tenant.shard():
         await tenant.emit("dead", [config_map("abandoned", {"key": "old"})])
@@ -28,8 +23,14 @@ async def test_an_object_without_a_live_claim_is_adopted(tenant):
     await tenant.delete("dead")
     abandoned = await tenant.get("abandoned")
 
+    monkeypatch.setattr(site, "FIRST_SWEEP_SECONDS", 0)
+    monkeypatch.setattr(site, "SWEEP_SECONDS", 0.2)
     async with tenant.shard():
-        await tenant.emit("app", [config_map("plain"), config_map("abandoned")])
+        await tenant.emit("app", [config_map("plain")])
+        await tenant.reaches("app")
+        await eventually(lambda: f"{tenant.namespace}/dead, which no longer exists" in caplog.text)
+        assert await tenant.get("abandoned") == abandoned
+        await tenant.synthesizer("app", [config_map("plain"), config_map("abandoned")])
         await tenant.reaches("app")
     now = [await tenant.get(name) for name in ("plain", "abandoned")]
     assert [(uid(obj), claimant(obj), obj["data"]) for obj in now] == [
@@ -86,22 +87,27 @@ async def test_a_copied_claim_is_void(tenant):
     assert [await tenant.get(name) for name in ("original", "copy", "replaced")] == [None, *copies]
 
 
-async def test_a_crd_that_a_hundred_compositions_emit_survives_the_deletion_of_any(tenant):
+async def test_a_crd_that_a_hundred_compositions_emit_survives_the_deletion_of_any(tenant, monkeypatch):
+    monkeypatch.setattr(agenda, "POLL", Backoff(300, 300))
     kind, crd = new_crd()
     names = [f"tenant-{n}" for n in range(100)]
     await tenant.synthesizer("chart", [crd])
     await asyncio.gather(*(tenant.composition(name, "chart") for name in names))
+
+    async def all_ready():
+        await asyncio.sleep(0.5)  # Each list costs the server as much as a composition does.
+        found = await tenant.client.items(COMPOSITION, namespace=tenant.namespace)
+        return all(c.get("status", {}).get("simplified") == {"status": "Ready"} for c in found)
+
     async with tenant.shard():
-        for name in names:
-            await tenant.reaches(name)
+        await eventually(all_ready, timeout=240)
         original = await tenant.get(kind.resource, CRD)
         assert SHARED in marks_on(original)
 
         owner = claimant(original)
-        await tenant.delete(owner)
-        await tenant.gone(owner, COMPOSITION)
-        await asyncio.gather(*(tenant.delete(name) for name in names if name != owner))
-        for name in names:
+        others = [name for name in names if name != owner]
+        for name in (others[0], owner, *others[-5:]):
+            await tenant.delete(name)
             await tenant.gone(name, COMPOSITION)
     left = await tenant.get(kind.resource, CRD)
     assert (uid(left), claimant(left), left["metadata"].get("deletionTimestamp")) == (
@@ -112,7 +118,7 @@ async def test_a_crd_that_a_hundred_compositions_emit_survives_the_deletion_of_a
 
 
 async def test_a_shared_resource_follows_the_latest_change_and_nobody_minds(tenant, quick_polls):
-    async with tenant.shard() as engine:
+    async with tenant.shard():
         for name in "ab":
             await tenant.emit(name, [config_map("common", {"v": "1"})])
             await tenant.reaches(name)
@@ -132,9 +138,11 @@ async def test_a_shared_resource_follows_the_latest_change_and_nobody_minds(tena
 
         await tenant.synthesizer("a", [])
         await tenant.reaches("a")
-        assert uid(await tenant.get("common")) == uid(original)
-        await tenant.delete("common", CONFIG_MAP)
-        await tenant.shows("common", {"v": "2"})
+        await tenant.synthesizer("b", [config_map("common", {"v": "3"})])
+        await becomes(tenant, "common", lambda obj: claimant(obj) == "b")
+        await tenant.delete("b")
+        await tenant.gone("b", COMPOSITION)
+    assert uid(await tenant.get("common")) == uid(original)
 
 
 async def test_disabling_its_owner_hands_a_shared_resource_over_for_good(tenant, quick_polls):

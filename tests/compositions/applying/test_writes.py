@@ -3,8 +3,11 @@
 import time
 
 from fleet.compositions.api import COMPOSITION, SYNTHESIZER
+from fleet.engine import partitions
 from fleet.engine.owned import fights
-from fleet.kube.kinds import CONFIG_MAP, NAMESPACE, SECRET, Kind
+from fleet.kube.config import Cluster
+from fleet.kube.install import apply_all
+from fleet.kube.kinds import CONFIG_MAP, CRD, NAMESPACE, SECRET, Kind
 from support.resources import (
     CLUSTER_ROLE,
     DEPLOYMENT,
@@ -117,6 +120,46 @@ async def test_a_settled_fleet_writes_nothing_even_for_what_the_server_normalise
     assert {r.name for r in made if "dryRun" in r.uri} >= {"web", "put", "overridden", "quota"}
     assert [r for r in made if r.is_write] == []
     assert [e["reason"] for e in await tenant.events() if e["source"].get("component") == "fleet"] == []
+
+
+async def test_a_resynthesis_leaves_a_resource_as_it_is_and_a_new_partition_changes_only_its_label(tenant):
+    home = partitions.partition_of(tenant.namespace, "")
+    name = next(n for n in "abcd" if partitions.partition_of(tenant.namespace, n, spread=True) != home)
+    async with tenant.shard():
+        await tenant.emit(name, [config_map("a")])
+        await tenant.reaches(name)
+        before = await tenant.get("a")
+        await tenant.synthesizer(name, [config_map("new"), config_map("a", None, eno(readiness="true"))])
+        await tenant.reaches(name)
+        assert await tenant.get("a") == before
+
+        await tenant.patch(
+            tenant.namespace, {"metadata": {"labels": {partitions.SPREAD_LABEL: "true"}}}, NAMESPACE
+        )
+        label = partitions.label_of(partitions.partition_of(tenant.namespace, name, spread=True))
+        after = await becomes(tenant, "a", lambda obj: obj["metadata"]["labels"][partitions.LABEL] == label)
+    assert (uid(after), after["metadata"]["annotations"]) == (uid(before), before["metadata"]["annotations"])
+
+
+async def test_a_kind_that_cannot_be_watched_is_polled(tenant, quick_polls):
+    rules = [
+        {"apiGroups": ["eno.azure.io", CRD.group], "resources": ["*"], "verbs": ["*"]},
+        {"apiGroups": [""], "resources": ["namespaces", "events"], "verbs": ["*"]},
+        {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get", "create", "patch", "delete"]},
+    ]
+    role, who = (
+        custom(CLUSTER_ROLE, tenant.namespace),
+        {"apiGroup": CLUSTER_ROLE.group, "name": tenant.namespace},
+    )
+    granted = {"roleRef": who | {"kind": "ClusterRole"}, "subjects": [who | {"kind": "User"}]}
+    await apply_all(tenant.client, [role | {"rules": rules}, role | {"kind": "ClusterRoleBinding"} | granted])
+    async with tenant.shard(cluster=Cluster(str(tenant.plane.kubeconfig_for(tenant.namespace)))):
+        await tenant.emit("app", [config_map("a")])
+        await tenant.reaches("app")
+        await tenant.patch("a", {"data": {"key": "edited"}})
+        await tenant.shows("a", PLAIN)
+        await tenant.delete("app")
+        await tenant.gone("a")
 
 
 async def test_a_writer_that_fights_back_is_named_and_given_way_to(tenant, monkeypatch):
