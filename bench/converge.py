@@ -1,62 +1,107 @@
 """New compositions from their creation to Ready, beside the floor that the API server sets."""
 
-from time import monotonic
+from itertools import pairwise
 from typing import NamedTuple
 
 import uvloop
 
 from bench import workload
-from bench.floor import best_concurrency, floor_rate
-from bench.population import check_converged, converge, tenanted
-from bench.suite import Run, Size, Suite
+from bench.floor import converge_floor
+from bench.population import check_converged, converge, create_inputs, fleet_flags, snapshot, tenanted
+from bench.suite import Choice, Run, Size, Suite
 
-LIMIT = 100
 WRITES = workload.RESOURCES + 6
+WRITTEN = ("compositions", "resourceslices", "configmaps", "events")
+
+
+class Reading(NamedTuple):
+    """What a fleet has taken since it started, once it has converged `size` compositions."""
+
+    size: int
+    cpu: float
+    memory: int
 
 
 class Cost(NamedTuple):
     rate: float
     writes: float
-    cpu: float
     server_cpu: float
+    readings: list[Reading]
 
 
-def measure(run: Run, *, compositions: int, tenants: int, shards: int) -> None:
-    concurrency = uvloop.run(best_concurrency(run, compositions, tenants))
+def measure(
+    run: Run, *, compositions: int, tenants: int, shards: int, inputs: str, runner: str, runtime: str
+) -> None:
     floors, costs = [], []
-    for _ in run.rounds(f"{compositions} compositions"):
-        floors.append(uvloop.run(floor_rate(run, compositions, tenants, concurrency)))
-        costs.append(uvloop.run(_cost(run, compositions, tenants, shards)))
-    rates, writes, cpu, server_cpu = zip(*costs, strict=True)
+    for index in run.rounds(f"{compositions} compositions"):
+        floors.append(converge_floor(run, compositions, tenants, index))
+        flags = fleet_flags(run, shards, runtime)
+        costs.append(uvloop.run(_cost(run, compositions, tenants, flags, inputs == "yes", runner)))
+    rates, writes, server_cpu, readings = zip(*costs, strict=True)
     shares = [100 * rate / floor for rate, floor in zip(rates, floors, strict=True)]
     run.record("rate", rates, "compositions/s")
     run.record("floor", floors, "compositions/s")
-    run.record("rate against the floor", shares, "%", at_least=60)
+    run.record("rate against the floor", shares, "%", at_least=75)
     run.record("writes", writes, "per composition", at_most=WRITES)
-    run.record("CPU, Fleet", cpu, "ms per composition", at_most=10)
-    run.record("CPU, API server and etcd", server_cpu, "ms per composition")
+    run.record("CPU, API server", [1000 * cpu for cpu in server_cpu], "ms per composition")
+    for field, name, unit, scale, most, fixed_unit, fixed_scale in (
+        ("cpu", "CPU", "ms", 1000, 8, "s", 1),
+        ("memory", "memory", "KB", 1e-3, 6, "MB", 1e-6),
+    ):
+        slopes = [_slope(first, last, field) for first, _, last in readings]
+        fixed = [
+            getattr(first, field) - slope * first.size
+            for (first, *_), slope in zip(readings, slopes, strict=True)
+        ]
+        growth = [
+            _slope(middle, last, field) / (_slope(first, middle, field) or 1)
+            for first, middle, last in readings
+        ]
+        run.record(
+            f"{name}, Fleet", [scale * slope for slope in slopes], f"{unit} per composition", at_most=most
+        )
+        run.record(f"{name}, fixed", [fixed_scale * each for each in fixed], fixed_unit)
+        run.record(f"{name}, later slope against earlier", growth, "times", at_most=1.2)
 
 
-async def _cost(run: Run, count: int, tenants: int, shards: int) -> Cost:
+def _slope(first: Reading, last: Reading, field: str) -> float:
+    return float(getattr(last, field) - getattr(first, field)) / (last.size - first.size)
+
+
+async def _cost(
+    run: Run, count: int, tenants: int, flags: tuple[str, ...], inputs: bool, runner: str
+) -> Cost:
+    """In three stages, of a tenth, a half and all of them, so that one run gives the slopes."""
     compositions = [workload.composition(index, tenants) for index in range(count)]
-    flags = ("--runtime", "ray", "--shards", str(shards), "--concurrency-limit", str(LIMIT), *workload.FLAGS)
-    async with tenanted(tenants) as bed, bed.fleet(*flags) as fleet:
-        before = await bed.writes()
-        cpu, server_cpu, start = fleet.cpu(), bed.server_cpu(), monotonic()
-        await converge(run, bed, fleet, compositions)
-        seconds, cpu, server_cpu = monotonic() - start, fleet.cpu() - cpu, bed.server_cpu() - server_cpu
-        written = await bed.writes() - before
+    keep = snapshot(count, tenants) if inputs and runner == "python" else None
+    async with tenanted(run, tenants, workload.synthesizer(inputs=inputs, runner=runner), keep) as bed:
+        await create_inputs(bed, compositions if inputs else [])
+        async with bed.fleet(*flags) as fleet:
+            before, server_cpu = await bed.writes(fleet), await bed.server_cpu()
+            seconds, readings = 0.0, []
+            for start, end in pairwise((0, count // 10, count // 2, count)):
+                seconds += await converge(run, bed, fleet, compositions[start:end])
+                readings.append(Reading(end, fleet.cpu(), fleet.memory()))
+            server_cpu = await bed.server_cpu() - server_cpu
+            written = await bed.writes(fleet) - before
         await check_converged(run, bed)
-    writes = sum(written[resource] for resource in ("compositions", "resourceslices", "configmaps", "events"))
-    return Cost(count / seconds, (writes - count) / count, 1000 * cpu / count, 1000 * server_cpu / count)
+    creations = count if bed.servers else 0
+    writes = sum(written[resource] for resource in WRITTEN) - creations
+    return Cost(count / seconds, writes / count, server_cpu / count, readings)
 
 
 SUITE = Suite(
     "New compositions of three resources to Ready, against a bare client's rate.",
     measure,
     sizes={
-        "compositions": Size("How many compositions to create.", 2000, quick=30),
-        "tenants": Size("How many namespaces they are spread over.", 200, quick=10),
-        "shards": Size("How many shards run.", 2, quick=2, most=64),
+        "compositions": Size("How many compositions to create.", 10_000, quick=20, least=10),
+        "tenants": Size("How many namespaces they are spread over.", 1000, quick=10),
+        "shards": Size("How many shards run.", 2, quick=1, most=64),
     },
+    choices={
+        "inputs": Choice("Whether each composition has a ConfigMap as its input.", ("no", "yes")),
+        "runner": Choice("What runs the synthesizer.", ("python", "exec")),
+        "runtime": Choice("What runs the shards. A quick run uses processes.", ("ray", "process")),
+    },
+    portable=True,
 )

@@ -8,9 +8,8 @@ import psutil
 import uvloop
 
 from actors.ledger import Ledger, read_fleet
-from actors.settings import Settings
 from bench import workload
-from bench.population import check_converged, converge, tenanted
+from bench.population import check_converged, create_inputs, fleet_flags, settled
 from bench.suite import Run, Size, Suite
 from bench.testbed import Testbed, for_each
 from fleet.compositions.api import COMPOSITION
@@ -31,17 +30,14 @@ def measure(run: Run, *, compositions: int, tenants: int, shards: int, lease: in
 
 
 async def _outages(run: Run, count: int, tenants: int, shards: int, lease: int) -> list[list[float]]:
-    population = [workload.composition(index, tenants) for index in range(count)]
-    # Starting Ray would be most of a quick run.
-    flags = ["--runtime", "process" if run.quick else "ray", "--shards", str(shards), *workload.FLAGS]
-    flags += ["--lease-duration", f"{lease}s", "--concurrency-limit", "100"]
+    flags = (*fleet_flags(run, shards), "--lease-duration", f"{lease}s")
     seconds: dict[signal.Signals, list[float]] = {signal.SIGKILL: [], signal.SIGSTOP: []}
-    async with tenanted(tenants) as bed, bed.fleet(*flags) as fleet:
-        await converge(run, bed, fleet, population)
+    async with settled(run, count, tenants) as bed, bed.fleet(*flags) as fleet:
         for index in run.rounds("killing a shard, and freezing one"):
             for fault, samples in seconds.items():
                 ledger = await fleet.during(_at_rest(bed, shards), PATIENCE_SECONDS)
                 pid, probes = _victim(ledger, tenants, f"{fault.name.lower()}-{index}")
+                await create_inputs(bed, probes)
                 samples.append(await fleet.during(_outage(bed, pid, fault, probes), PATIENCE_SECONDS + lease))
         await check_converged(run, bed)
     return list(seconds.values())
@@ -81,10 +77,11 @@ async def _at_rest(bed: Testbed, shards: int) -> Ledger:
     """Waits until the Leases have twice shown the same full set of shards, with nothing queued."""
     before = None
     while True:
-        ledger = await read_fleet(bed.client, Settings.namespace)
+        ledger = await read_fleet(bed.client, workload.NAME)
         working = [shard for shard in ledger.shards if shard.note.ready]
         whole = len(working) == len(ledger.shards) == shards and sum(s.partitions for s in working) == COUNT
-        idle = ledger.driver and not any(ledger.driver.figures.tallies.get("queue", {}).values())
+        queue = ledger.driver.figures.tallies.get("fleet_queue{state}") if ledger.driver else None
+        idle = queue and not any(queue.values())
         holdings = [shard.note.partitions for shard in working] if whole and idle else None
         if holdings and holdings == before:
             return ledger
@@ -105,4 +102,5 @@ SUITE = Suite(
         "shards": Size("How many shards run.", 4, quick=2, least=2, most=64),
         "lease": Size("The Lease duration, in seconds.", 15, quick=3, most=3600),
     },
+    portable=True,
 )

@@ -1,26 +1,32 @@
-"""The least that converging can cost: a bare client that sends Fleet's writes and decides nothing."""
+"""The least that a change can cost: a bare client that sends Fleet's writes and decides nothing."""
 
+from collections.abc import Awaitable, Callable, Sequence
 from datetime import UTC, datetime
 from time import monotonic
+from typing import TypeVar
 from uuid import uuid4
 
 import msgspec
 import orjson
+import uvloop
 from msgspec.structs import replace
 
 from bench import workload
-from bench.population import check_converged, tenanted
+from bench.population import check_converged, settled, tenanted
 from bench.suite import Run
 from bench.testbed import for_each
 from fleet.compositions.api import (
     COMPOSITION,
     FINALIZER,
     SLICE,
+    SYNTHESIZER,
+    Composition,
     CompositionStatus,
     ResourceState,
     SliceRef,
     SliceStatus,
     Synthesis,
+    parse,
 )
 from fleet.compositions.controller import FIELD_MANAGER
 from fleet.compositions.status import Situation, describe
@@ -32,49 +38,84 @@ from fleet.kube.client import Client
 from fleet.kube.kinds import CONFIG_MAP, Obj
 from fleet.kube.meta import Meta
 
+T = TypeVar("T")
+
 CONCURRENCIES = (4, 16, 64)
-TRIAL = 400
+TRIAL = 300
+
+_converge_floors: dict[tuple[object, ...], float] = {}
 
 
-async def best_concurrency(run: Run, compositions: int, tenants: int) -> int:
-    count = min(compositions, TRIAL)
-    async with tenanted(tenants) as bed:
-        await _rate(bed.client, count // 2, tenants, max(CONCURRENCIES), "warm-up")
-        rates = {n: await _rate(bed.client, count, tenants, n, f"trial-{n}") for n in CONCURRENCIES}
-    run.progress("floor at concurrency " + ", ".join(f"{n}: {rate:.0f}/s" for n, rate in rates.items()))
-    return max(rates, key=rates.__getitem__)
+def converge_floor(run: Run, count: int, tenants: int, repeat: int) -> float:
+    """Compositions a second. The variants of one command share their floor."""
+    key = (run.cluster, count, tenants, repeat)
+    if key not in _converge_floors:
+        _converge_floors[key] = uvloop.run(_converge_floor(run, count, tenants))
+    return _converge_floors[key]
 
 
-async def floor_rate(run: Run, compositions: int, tenants: int, concurrency: int) -> float:
-    """Compositions a second, on a control plane of its own."""
-    async with tenanted(tenants) as bed:
-        rate = await _rate(bed.client, compositions, tenants, concurrency, "app")
+async def _converge_floor(run: Run, count: int, tenants: int) -> float:
+    async with tenanted(run, tenants) as bed:
+        compositions = [workload.composition(index, tenants) for index in range(count)]
+        rate = await _best_rate(run, compositions, lambda composition: _converge(bed.client, composition))
         await check_converged(run, bed)
     return rate
 
 
-async def _rate(client: Client, count: int, tenants: int, concurrency: int, name: str) -> float:
-    start = monotonic()
-    compositions = (workload.composition(index, tenants, name) for index in range(count))
-    await for_each(compositions, lambda composition: _converge(client, composition), concurrency)
-    return count / (monotonic() - start)
+async def rollout_floor(run: Run, count: int, tenants: int) -> float:
+    async with settled(run, count, tenants) as bed:
+        await bed.client.apply(SYNTHESIZER, workload.synthesizer(inputs=True, version=2), manager="bench")
+        compositions = [
+            parse(obj, Composition) for obj in await bed.client.items(COMPOSITION, labels=workload.LABEL)
+        ]
+        rate = await _best_rate(
+            run, compositions, lambda each: _synthesize(bed.client, each.metadata, each.status)
+        )
+        await check_converged(run, bed)
+    return rate
+
+
+async def _best_rate(run: Run, items: Sequence[T], step: Callable[[T], Awaitable[None]]) -> float:
+    """The first items warm the server up and try each concurrency. The rest are timed at the best."""
+
+    async def rate(part: Sequence[T], concurrency: int) -> float:
+        start = monotonic()
+        await for_each(part, step, concurrency)
+        return len(part) / (monotonic() - start)
+
+    size = min(TRIAL, len(items) // 10)
+    await rate(items[:size], max(CONCURRENCIES))
+    rates = {n: await rate(items[size * turn :][:size], n) for turn, n in enumerate(CONCURRENCIES, 1)}
+    run.progress("floor at concurrency " + ", ".join(f"{n}: {rate:.0f}/s" for n, rate in rates.items()))
+    return await rate(items[size * (len(rates) + 1) :], max(rates, key=rates.__getitem__))
 
 
 async def _converge(client: Client, composition: Obj) -> None:
-    meta, now = _meta(await client.create(COMPOSITION, composition)), datetime.now(UTC)
+    meta = _meta(await client.create(COMPOSITION, composition))
     patch = admission(meta, partition_of(meta.namespace, meta.name), FINALIZER)
     meta = _meta(await client.patch(COMPOSITION, meta.namespace, meta.name, patch or {}))
+    await _synthesize(client, meta, CompositionStatus())
+
+
+async def _synthesize(client: Client, meta: Meta, status: CompositionStatus) -> None:
+    """The first synthesis writes every resource, and the second only the one that changes."""
+    now, previous = datetime.now(UTC), status.current_synthesis
+    version = 2 if previous else 1
 
     async def report(status: CompositionStatus) -> Meta:
-        return _meta(await put_status(client, COMPOSITION, meta, describe(meta, status, Situation(), now)))
+        situation = Situation(inputs=status.input_revisions)
+        return _meta(await put_status(client, COMPOSITION, meta, describe(meta, status, situation, now)))
 
-    synthesis = Synthesis(str(uuid4()), 1, 1, initialized=now, attempts=1)
-    meta = await report(CompositionStatus(in_flight_synthesis=synthesis))
-    resources = workload.resources(meta.namespace, meta.name)
+    synthesis = Synthesis(
+        str(uuid4()), 1, version, initialized=now, attempts=1, input_revisions=status.input_revisions
+    )
+    meta = await report(replace(status, in_flight_synthesis=synthesis))
+    resources = workload.resources(meta.namespace, meta.name, version=version)
     slice_ = _meta(await client.create(SLICE, _slice(meta, synthesis, resources)))
     synthesis = replace(synthesis, synthesized=now, resource_slices=(SliceRef(slice_.name),))
-    meta = await report(CompositionStatus(current_synthesis=synthesis))
-    for resource in resources:
+    status = replace(status, current_synthesis=synthesis, previous_synthesis=previous)
+    meta = await report(status)
+    for resource in resources[:1] if previous else resources:
         metadata = resource["metadata"]
         address = Address(CONFIG_MAP, meta.namespace, metadata["name"])
         for field, values in marks(
@@ -83,7 +124,7 @@ async def _converge(client: Client, composition: Obj) -> None:
             metadata[field] = metadata.get(field, {}) | values
         await client.apply(CONFIG_MAP, resource, manager=FIELD_MANAGER)
     await put_status(client, SLICE, slice_, SliceStatus((ResourceState(True, now),) * len(resources)))
-    await report(CompositionStatus(current_synthesis=replace(synthesis, reconciled=now, ready=now)))
+    await report(replace(status, current_synthesis=replace(synthesis, reconciled=now, ready=now)))
 
 
 def _slice(meta: Meta, synthesis: Synthesis, resources: list[Obj]) -> Obj:

@@ -1,61 +1,150 @@
 """Puts the workload on a testbed, waits for it, and checks the outcome."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+import tempfile
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import asynccontextmanager
+from functools import cache
+from pathlib import Path
 
 from bench import workload
+from bench.guest import guest_testbed
 from bench.subject import Subject
 from bench.suite import Run
 from bench.testbed import Testbed, for_each, testbed
-from fleet.compositions.api import COMPOSITION, SLICE
+from fleet.compositions.api import COMPOSITION, SLICE, SYNTHESIZER
 from fleet.compositions.crds import definitions
 from fleet.engine.cache import Cache, Name, Source, name_of
 from fleet.kube.kinds import CONFIG_MAP, NAMESPACE, Obj
 
+LIMIT = 100
+
+
+def fleet_flags(run: Run, shards: int, runtime: str = "ray") -> tuple[str, ...]:
+    """Starting Ray would be most of a quick run."""
+    runtime = "process" if run.quick else runtime
+    return "--runtime", runtime, "--shards", str(shards), "--concurrency-limit", str(LIMIT), *workload.FLAGS
+
 
 @asynccontextmanager
-async def tenanted(tenants: int) -> AsyncIterator[Testbed]:
+async def tenanted(
+    run: Run, tenants: int, synthesizer: Obj | None = None, save: Path | None = None
+) -> AsyncIterator[Testbed]:
     """A testbed with the CRDs, the synthesizer and the tenants' namespaces."""
-    async with testbed([*definitions(), workload.SYNTHESIZER]) as bed:
-        await for_each(range(tenants), lambda index: bed.client.create(NAMESPACE, workload.tenant(index)))
+    synthesizer, names = synthesizer or workload.synthesizer(), list(map(workload.tenant, range(tenants)))
+    if run.cluster:
+        async with guest_testbed(run.cluster, synthesizer, names) as bed:
+            yield bed
+        return
+    async with testbed([*definitions(), synthesizer], save=save) as bed:
+        await for_each(names, lambda name: bed.client.create(NAMESPACE, workload.namespace(name)))
         yield bed
 
 
-async def converge(run: Run, bed: Testbed, fleet: Subject, compositions: Sequence[Obj]) -> None:
-    """Creates the compositions, and returns when a watch has seen all of them Ready."""
-    pending = {name_of(composition) for composition in compositions}
-    done = asyncio.Event()
+@asynccontextmanager
+async def settled(run: Run, count: int, tenants: int) -> AsyncIterator[Testbed]:
+    """A testbed on which Fleet has converged that many compositions with an input each, and has stopped.
+
+    That takes minutes, so the embedded control plane's data is kept for the other suites of the command.
+    """
+    kept = None if run.cluster else snapshot(count, tenants)
+    if not (kept and kept.exists()):
+        run.progress(f"converging {count} compositions to measure on")
+        compositions = [workload.composition(index, tenants) for index in range(count)]
+        async with tenanted(run, tenants, workload.synthesizer(inputs=True), kept) as bed:
+            await create_inputs(bed, compositions)
+            async with bed.fleet(*fleet_flags(run, 2, "process")) as fleet:
+                await converge(run, bed, fleet, compositions)
+            if not kept:
+                yield bed
+                return
+    async with testbed(load=kept) as bed:
+        # The first request for a kind fills the server's watch cache, which is none of Fleet's doing.
+        for kind in (COMPOSITION, SLICE, CONFIG_MAP):
+            await bed.client.list(kind, lambda _: None, fields="metadata.name=none")
+        yield bed
+
+
+def snapshot(count: int, tenants: int) -> Path:
+    return Path(_shelf().name, f"{count}-in-{tenants}")
+
+
+@cache
+def _shelf() -> "tempfile.TemporaryDirectory[str]":
+    return tempfile.TemporaryDirectory(prefix="fleet-bench-")
+
+
+async def create_inputs(bed: Testbed, compositions: Sequence[Obj]) -> None:
+    await for_each(
+        compositions, lambda each: bed.client.create(CONFIG_MAP, workload.input_of(*name_of(each)))
+    )
+
+
+def is_ready(composition: Obj, generation: int = 1) -> bool:
+    """On that generation of the synthesizer."""
+    status = composition.get("status", {})
+    current = status.get("currentSynthesis", {}).get("observedSynthesizerGeneration")
+    return (status.get("simplified", {}).get("status"), current) == ("Ready", generation)
+
+
+@asynccontextmanager
+async def expecting(
+    run: Run, bed: Testbed, names: Collection[Name], done: Callable[[Obj], bool] = is_ready
+) -> AsyncIterator[asyncio.Event]:
+    """The event is set when a watch has seen each of these compositions done."""
+    pending, finished = set(names), asyncio.Event()
 
     def observe(old: Name | None, new: Name | None, source: Source) -> None:
         if new in pending:
             pending.remove(new)
             if len(pending) % 1000 == 0:
-                run.progress(f"{len(compositions) - len(pending)} of {len(compositions)} ready")
+                run.progress(f"{len(names) - len(pending)} of {len(names)} ready")
             if not pending:
-                done.set()
+                finished.set()
 
-    ready: Cache[Name | None] = Cache(bed.client, COMPOSITION, _name_if_ready, observe)
-    watching = asyncio.create_task(ready.run())
+    seen: Cache[Name | None] = Cache(
+        bed.client, COMPOSITION, lambda obj, _: name_of(obj) if done(obj) else None, observe
+    )
+    watching = asyncio.create_task(seen.run())
     try:
-        await ready.synced.wait()
-        await for_each(compositions, lambda composition: bed.client.create(COMPOSITION, composition))
-        await fleet.during(done.wait(), 120 + len(compositions) / 5)
+        await seen.synced.wait()
+        yield finished
     finally:
         watching.cancel()
 
 
+def patience(count: int) -> float:
+    return 120 + count / 5
+
+
+async def converge(run: Run, bed: Testbed, fleet: Subject, compositions: Sequence[Obj]) -> float:
+    """Creates the compositions. Returns the seconds until a watch had seen all of them Ready."""
+    clock = asyncio.get_running_loop().time
+    async with expecting(run, bed, [name_of(each) for each in compositions]) as ready:
+        start = clock()
+        await for_each(compositions, lambda composition: bed.client.create(COMPOSITION, composition))
+        await fleet.during(ready.wait(), patience(len(compositions)))
+        return clock() - start
+
+
 async def check_converged(run: Run, bed: Testbed) -> None:
-    """Every composition is Ready, with one slice and its resources, and nothing is left over."""
-    compositions = await bed.client.items(COMPOSITION)
-    run.check(all(_name_if_ready(c, None) for c in compositions), "every composition is Ready")
-    slices = await bed.client.items(SLICE, metadata_only=True)
-    run.check(len(slices) == len(compositions), "each composition has one slice")
-    wanted = {name_of(r): r["data"] for c in compositions for r in workload.resources(*name_of(c))}
-    found = {name_of(r): r["data"] for r in await bed.client.items(CONFIG_MAP, labels="app")}
+    """Every composition is Ready, with its slices and its resources, and nothing is left over."""
+    version = (await bed.client.get(SYNTHESIZER, "", workload.NAME))["metadata"]["generation"]
+    compositions = await bed.client.items(COMPOSITION, labels=workload.LABEL)
+    run.check(compositions and all(is_ready(c, version) for c in compositions), "every composition is Ready")
+    named = {
+        (composition["metadata"]["namespace"], reference["name"])
+        for composition in compositions
+        for synthesis in ("currentSynthesis", "previousSynthesis")
+        for reference in composition["status"].get(synthesis, {}).get("resourceSlices", ())
+    }
+    slices = {name_of(obj) for obj in await bed.client.items(SLICE, metadata_only=True)}
+    ours = {name for name in slices if name[0].startswith(workload.NAME)}
+    run.check(ours == named, "the slices are exactly those of the compositions")
+    found = {name_of(obj): obj["data"] for obj in await bed.client.items(CONFIG_MAP, labels=workload.LABEL)}
+    wanted: dict[Name, Obj] = {}
+    for name in map(name_of, compositions):
+        given = workload.input_of(*name)
+        value = found.pop(name_of(given), given["data"])["value"]
+        wanted |= {name_of(obj): obj["data"] for obj in workload.resources(*name, value, version)}
     run.check(found == wanted, "the resources are exactly those of the compositions")
-
-
-def _name_if_ready(composition: Obj, _: Name | None) -> Name | None:
-    ready = composition.get("status", {}).get("simplified", {}).get("status") == "Ready"
-    return name_of(composition) if ready else None

@@ -22,22 +22,28 @@ _PACKAGES: Final = ("fleet-reconciler", "numpy", "ray", "aiohttp", "uvloop")
 def as_json(runs: Sequence[Run]) -> dict[str, Any]:
     return {
         "format": _FORMAT,
-        "results": [_entry(result) for run in runs for result in run.results],
+        "results": [_entry(run, result) for run in runs for result in run.results],
         "suites": {
-            run.suite: {"sizes": run.sizes, "repeats": run.repeats, "quick": run.quick} for run in runs
+            run.title: {
+                "sizes": run.sizes,
+                "repeats": run.repeats,
+                "quick": run.quick,
+                "embedded": not run.cluster,
+            }
+            for run in runs
         },
         "versions": _versions(),
         "hardware": _hardware(),
     }
 
 
-def as_tables(runs: Sequence[Run]) -> Group:
+def circumstances() -> Group:
     machine = "{cpu}, {cores} cores, {memory_gib} GiB, {system}".format_map(_hardware())
     software = ", ".join(f"{name} {number}" for name, number in _versions().items())
-    return Group(*map(_table, runs), Text(machine), Text(software))
+    return Group(Text(machine), Text(software))
 
 
-def _entry(result: Result) -> dict[str, Any]:
+def _entry(run: Run, result: Result) -> dict[str, Any]:
     entry: dict[str, Any] = {
         "suite": result.suite,
         "name": result.name,
@@ -46,6 +52,8 @@ def _entry(result: Result) -> dict[str, Any]:
         "min": min(result.samples),
         "max": max(result.samples),
     }
+    if run.variant:
+        entry["variant"] = run.variant
     if result.target is not None:
         entry |= {"target": result.target, "bound": _bound(result), "met": result.met}
     return entry
@@ -55,14 +63,14 @@ def _bound(result: Result) -> str:
     return "at least" if result.at_most is None else "at most"
 
 
-def _table(run: Run) -> Group:
+def as_table(run: Run) -> Group:
     table = Table("figure", Column("median", justify="right"), "unit", "range", "target", box=None)
     for result in run.results:
         low, high = _figure(min(result.samples)), _figure(max(result.samples))
         spread = "" if low == high else f"{low} to {high}"
         table.add_row(Text(result.name), _figure(result.value), Text(result.unit), spread, _verdict(result))
     settings = ", ".join(f"{name} {value:,}" for name, value in {**run.sizes, "repeats": run.repeats}.items())
-    return Group(Text(f"{run.suite}: {settings}", "bold"), table, Text())
+    return Group(Text(f"{run.title}: {settings}", "bold"), table, Text())
 
 
 def _verdict(result: Result) -> Text:

@@ -10,14 +10,18 @@ from typing import TypeVar
 
 import aiohttp
 import psutil
+from prometheus_client.parser import text_string_to_metric_families
+from prometheus_client.samples import Sample
 
 from bench.suite import WrongResult
+from fleet.kube.config import Cluster
 from fleet.local.ports import free_ports
 from fleet.local.tether import last_line
 
 T = TypeVar("T")
 
 START_SECONDS = 180
+REST_SECONDS = 600
 STOP_SECONDS = 30
 
 
@@ -29,6 +33,14 @@ def cpu_seconds(processes: Iterable[psutil.Process]) -> float:
             times = process.cpu_times()
             total += times.user + times.system + times.children_user + times.children_system
     return total
+
+
+def samples(exposition: str, name: str) -> list[Sample]:
+    """Only the lines of that series are parsed, since an API server has tens of thousands of others."""
+    lines = [line for line in exposition.splitlines() if line.startswith((name + "{", name + " "))]
+    return [
+        sample for family in text_string_to_metric_families("\n".join(lines)) for sample in family.samples
+    ]
 
 
 class Subject:
@@ -70,6 +82,23 @@ class Subject:
             task.cancel()
             ended.cancel()
 
+    async def metric(self, name: str) -> list[Sample]:
+        async with aiohttp.ClientSession() as session, session.get(f"{self.url}/metrics") as response:
+            return samples(await response.text(), name)
+
+    async def rest(self) -> None:
+        """Waits until Fleet has reconciled nothing for a second, and has nothing queued."""
+
+        async def watch() -> None:
+            before = None
+            while (done := await self.metric("fleet_reconcile_seconds_count")) != before or any(
+                sample.value for sample in await self.metric("fleet_queue")
+            ):
+                before = done
+                await asyncio.sleep(1)
+
+        await self.during(watch(), REST_SECONDS)
+
     async def ready(self) -> None:
         """Waits until Fleet's `/readyz` answers 200."""
         async with aiohttp.ClientSession() as session:
@@ -109,9 +138,10 @@ async def running(
 
 
 @asynccontextmanager
-async def running_fleet(kubeconfig: Path, log: Path, flags: Sequence[str]) -> AsyncIterator[Subject]:
+async def running_fleet(cluster: Cluster, log: Path, flags: Sequence[str]) -> AsyncIterator[Subject]:
     address = f"127.0.0.1:{free_ports(1)[0]}"
     command = [sys.executable, "-m", "fleet", "run", "--listen", address, *flags]
-    async with running(command, log, {"KUBECONFIG": str(kubeconfig)}, f"http://{address}") as fleet:
+    command += ["--context", cluster.context] if cluster.context else []
+    async with running(command, log, {"KUBECONFIG": cluster.kubeconfig or ""}, f"http://{address}") as fleet:
         await fleet.during(fleet.ready(), START_SECONDS)
         yield fleet

@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from statistics import median
 
+from fleet.errors import UserError
+from fleet.kube.config import Cluster
+
 
 class WrongResult(Exception):
     """The measured code gave a wrong answer, so its speed means nothing."""
@@ -43,10 +46,18 @@ class Run:
     sizes: Mapping[str, int]
     repeats: int
     quick: bool
+    variant: Mapping[str, str] = field(default_factory=dict)
+    """The choices that are not the suite's defaults."""
+    cluster: Cluster | None = None
+    """Someone's own, in place of the embedded control plane."""
     results: list[Result] = field(default_factory=list)
 
+    @property
+    def title(self) -> str:
+        return "-".join([self.suite, *(f"{key}-{value}" for key, value in self.variant.items())])
+
     def progress(self, message: str) -> None:
-        print(f"{self.suite}: {message}", file=sys.stderr, flush=True)
+        print(f"{self.title}: {message}", file=sys.stderr, flush=True)
 
     def rounds(self, what: str) -> Iterator[int]:
         """Counts the repeats from 0, and announces each."""
@@ -85,13 +96,28 @@ class Size:
 
 
 @dataclass(frozen=True)
+class Choice:
+    """A flag of a suite that takes one of a few words. The first is the default."""
+
+    help: str
+    values: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Suite:
     summary: str
     measure: Callable[..., None]
-    """Called with the Run, and with each size as a keyword."""
+    """Called with the Run, and with each size and choice as a keyword."""
 
     sizes: Mapping[str, Size]
+    choices: Mapping[str, Choice] = field(default_factory=dict)
     repeats: int = 3
+    portable: bool = False
+    """Whether it can run on a cluster that is not its own."""
+
+    def variants(self) -> list[dict[str, str]]:
+        """The defaults, and then each other value of one choice at a time."""
+        return [{}, *({key: value} for key, choice in self.choices.items() for value in choice.values[1:])]
 
 
 def load(name: str) -> Suite:
@@ -99,11 +125,26 @@ def load(name: str) -> Suite:
     return suite
 
 
-def run_suite(name: str, sizes: Mapping[str, int | None], *, repeats: int | None, quick: bool) -> Run:
-    """Runs a suite. A size that is missing or None takes its default."""
+def run_suite(
+    name: str,
+    given: Mapping[str, int | str | None],
+    *,
+    repeats: int | None,
+    quick: bool,
+    cluster: Cluster | None = None,
+) -> Run:
+    """Runs a suite. A size or choice that is missing or None takes its default."""
     suite = load(name)
-    defaults = {key: size.quick if quick else size.default for key, size in suite.sizes.items()}
-    given = {key: value for key, value in sizes.items() if value is not None}
-    run = Run(name, defaults | given, repeats or (1 if quick else suite.repeats), quick)
-    suite.measure(run, **run.sizes)
+    sizes = {
+        key: int(value) if (value := given.get(key)) is not None else size.quick if quick else size.default
+        for key, size in suite.sizes.items()
+    }
+    choices = {key: str(given.get(key) or choice.values[0]).lower() for key, choice in suite.choices.items()}
+    for key, choice in suite.choices.items():
+        if choices[key] not in choice.values:
+            raise UserError(f"--{key} must be {' or '.join(choice.values)}, not {choices[key]!r}")
+    variant = {key: value for key, value in choices.items() if value != suite.choices[key].values[0]}
+    repeats = repeats or (1 if quick else suite.repeats)
+    run = Run(name, sizes, repeats, quick, variant, cluster if suite.portable else None)
+    suite.measure(run, **sizes, **choices)
     return run

@@ -1,6 +1,7 @@
-"""A fresh control plane to measure on, and the shipped `fleet run` against it."""
+"""A cluster to measure on, and the shipped `fleet run` against it."""
 
 import asyncio
+import shutil
 import tempfile
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
@@ -10,10 +11,11 @@ from pathlib import Path
 from typing import TypeVar
 
 import psutil
-from prometheus_client.parser import text_string_to_metric_families
 
-from bench.subject import Subject, cpu_seconds, running_fleet
+from bench import workload
+from bench.subject import Subject, cpu_seconds, running_fleet, samples
 from fleet.kube.client import Client, connect
+from fleet.kube.config import Cluster
 from fleet.kube.install import apply_all
 from fleet.kube.kinds import Obj
 from fleet.local import ControlPlane
@@ -25,40 +27,61 @@ _WRITES = ("POST", "PUT", "PATCH", "APPLY", "DELETE")
 
 @dataclass(frozen=True)
 class Testbed:
-    plane: ControlPlane
+    cluster: Cluster
     client: Client
     folder: Path
+    servers: Sequence[int] = ()
+    """The process ids of the API server and etcd, if they are on this machine."""
+    scope: Sequence[str] = ()
+    """Flags that keep Fleet away from what others have on the cluster."""
 
     def fleet(self, *flags: str) -> AbstractAsyncContextManager[Subject]:
         """Runs `fleet run` with these flags. It is ready on entry."""
-        return running_fleet(self.plane.kubeconfig, self.folder / "fleet.log", flags)
+        flags = ("--namespace", workload.NAME, *self.scope, *flags)
+        return running_fleet(self.cluster, self.folder / "fleet.log", flags)
 
-    def server_cpu(self) -> float:
-        """The CPU seconds of the API server and etcd so far."""
-        return cpu_seconds(map(psutil.Process, self.plane.pids))
+    async def server_cpu(self) -> float:
+        """The CPU seconds of the API server so far, and of etcd if it is on this machine."""
+        if self.servers:
+            return cpu_seconds(map(psutil.Process, self.servers))
+        text = (await self.client.read("/metrics")).decode()
+        return sum(sample.value for sample in samples(text, "process_cpu_seconds_total"))
 
-    async def writes(self) -> Counter[str]:
-        """The server's own count of write requests so far, failed ones included, by resource."""
-        lines = (await self.client.read("/metrics")).decode().splitlines()
-        wanted = "\n".join(line for line in lines if line.startswith("apiserver_request_total"))
+    async def writes(self, fleet: Subject | None = None) -> Counter[str]:
+        """The write requests so far, failed ones included, by resource.
+
+        The server counts them. Where it serves others too, they are the fleet's own count.
+        """
         counts: Counter[str] = Counter()
-        for family in text_string_to_metric_families(wanted):
-            for sample in family.samples:
-                if sample.labels["verb"] in _WRITES and not sample.labels["dry_run"]:
-                    counts[sample.labels["resource"]] += int(sample.value)
+        if fleet and not self.servers:
+            for sample in await fleet.metric("fleet_api_requests_total"):
+                if sample.labels["verb"] not in ("get", "list", "watch") and sample.labels["kind"]:
+                    counts[f"{sample.labels['kind'].lower()}s"] += int(sample.value)
+            return counts
+        for sample in samples((await self.client.read("/metrics")).decode(), "apiserver_request_total"):
+            if sample.labels["verb"] in _WRITES and not sample.labels["dry_run"]:
+                counts[sample.labels["resource"]] += int(sample.value)
         return counts
 
 
 @asynccontextmanager
-async def testbed(objects: Sequence[Obj] = ()) -> AsyncIterator[Testbed]:
-    """With these objects applied. There is no controller manager, whose own work would only be noise."""
-    with (
-        tempfile.TemporaryDirectory(prefix="fleet-bench-") as folder,
-        ControlPlane(Path(folder, "plane"), controller_manager=False) as plane,
-    ):
-        async with connect(plane.cluster) as client:
-            await apply_all(client, list(objects))
-            yield Testbed(plane, client, Path(folder))
+async def testbed(
+    objects: Sequence[Obj] = (), *, load: Path | None = None, save: Path | None = None
+) -> AsyncIterator[Testbed]:
+    """A control plane of its own, with these objects. Its data can be loaded first, and saved at the end.
+
+    There is no controller manager, whose own work would only be noise.
+    """
+    with tempfile.TemporaryDirectory(prefix="fleet-bench-") as folder:
+        data = Path(folder, "plane", "etcd")
+        if load:
+            shutil.copytree(load, data)
+        with ControlPlane(data.parent, controller_manager=False) as plane:
+            async with connect(plane.cluster) as client:
+                await apply_all(client, list(objects))
+                yield Testbed(plane.cluster, client, Path(folder), plane.pids)
+        if save and not save.exists():
+            shutil.move(data, save)
 
 
 async def for_each(items: Iterable[T], step: Callable[[T], Awaitable[object]], concurrency: int = 16) -> None:
@@ -68,4 +91,10 @@ async def for_each(items: Iterable[T], step: Callable[[T], Awaitable[object]], c
         for item in shared:
             await step(item)
 
-    await asyncio.gather(*(lane() for _ in range(concurrency)))
+    lanes = [asyncio.create_task(lane()) for _ in range(concurrency)]
+    try:
+        await asyncio.gather(*lanes)
+    finally:
+        for each in lanes:
+            each.cancel()
+        await asyncio.wait(lanes)

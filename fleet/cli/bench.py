@@ -1,47 +1,120 @@
-"""`fleet bench`: one subcommand for each suite, with that suite's sizes as flags."""
+"""`fleet bench`: one subcommand for each suite, with that suite's sizes and choices as flags."""
 
-from collections.abc import Mapping, Sequence
-from inspect import Parameter, Signature, signature
-from typing import Annotated
+from collections.abc import Callable, Iterable, Mapping
+from inspect import Parameter, Signature
+from pathlib import Path
+from typing import Any
 
 import orjson
 import typer
 from rich.console import Console
 
 from bench import SUITES, report
-from bench.suite import Size, WrongResult, load, run_suite
+from bench.plot import plot
+from bench.suite import Run, Suite, WrongResult, load, run_suite
+from fleet.cli.flags import ClusterFlags, names
+from fleet.errors import UserError
 
 command = typer.Typer(add_completion=False, help="Run a benchmark suite.", subcommand_metavar="SUITE [FLAGS]")
 
 
-def _add(name: str, summary: str, suites: Sequence[str], sizes: Mapping[str, Size]) -> None:
-    def run(
-        json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False,
-        quick: Annotated[bool, typer.Option("--quick", help="Small sizes, once, without targets.")] = False,
-        repeats: Annotated[int | None, typer.Option(min=1, help="How often to measure.")] = None,
-        **given: int | None,
-    ) -> None:
+def _flag(name: str, kind: object, default: object, help: str, **settings: Any) -> Parameter:
+    option = typer.Option(default, f"--{name.replace('_', '-')}", help=help, **settings)
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=option, annotation=kind)
+
+
+_COMMON = (
+    _flag("json", bool, False, "Print JSON instead of a table."),
+    _flag("quick", bool, False, "Small sizes, once, without targets."),
+    _flag("repeats", int | None, None, "How often to measure.", min=1),
+    _flag("output_dir", Path, Path("bench-results"), "Where each suite's JSON and plot go."),
+)
+# Eager, so that no environment variable can point a benchmark at a cluster.
+_CLUSTER = (
+    _flag("kubeconfig", str | None, None, "A cluster to use in place of the embedded one.", is_eager=True),
+    _flag("context", str | None, None, "A context of that kubeconfig.", is_eager=True),
+)
+
+
+def _run(
+    plan: Iterable[tuple[str, Mapping[str, int | str | None]]],
+    *,
+    json: bool,
+    quick: bool,
+    repeats: int | None,
+    output_dir: Path,
+    kubeconfig: str | None = None,
+    context: str | None = None,
+) -> None:
+    if context and not kubeconfig:
+        raise UserError("--context needs --kubeconfig: a benchmark uses a cluster only when it is named")
+    cluster = ClusterFlags(kubeconfig, context).cluster() if kubeconfig else None
+    try:
+        output_dir.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(
+            f"cannot write to {output_dir} ({error.strerror}); choose another --output-dir"
+        ) from None
+    runs = []
+    for suite, given in plan:
         try:
-            runs = [run_suite(suite, given, repeats=repeats, quick=quick) for suite in suites]
+            runs.append(run_suite(suite, given, repeats=repeats, quick=quick, cluster=cluster))
         except WrongResult as error:
             typer.echo(f"wrong result, so no figures: {error}", err=True)
             raise typer.Exit(1) from None
-        if json:
-            typer.echo(orjson.dumps(report.as_json(runs), option=orjson.OPT_INDENT_2))
-        else:
-            Console().print(report.as_tables(runs))
+        _save(runs[-1], output_dir)
+        if not json:
+            Console().print(report.as_table(runs[-1]))
+    if json:
+        typer.echo(_encoded(runs))
+    else:
+        Console().print(report.circumstances())
 
-    # Typer reads the flags from the signature, so the sizes take the place of **given there.
-    *common, _ = signature(run).parameters.values()
-    vars(run)["__signature__"] = Signature([*common, *(_flag(*entry) for entry in sizes.items())])
+
+def _encoded(runs: list[Run]) -> bytes:
+    return orjson.dumps(report.as_json(runs), option=orjson.OPT_INDENT_2)
+
+
+def _save(run: Run, folder: Path) -> None:
+    (folder / f"{run.title}.json").write_bytes(_encoded([run]))
+    try:
+        plot(run, folder / f"{run.title}.svg")
+    except ImportError:
+        run.progress("no plot, since matplotlib is missing: install fleet-reconciler[bench]")
+
+
+def _register(name: str, summary: str, run: Callable[..., None], flags: Iterable[Parameter]) -> None:
+    vars(run)["__signature__"] = Signature([*flags, *_COMMON])  # Typer reads the flags from it.
     command.command(name, help=summary)(run)
 
 
-def _flag(name: str, size: Size) -> Parameter:
-    option = typer.Option(None, min=size.least, max=size.most, help=size.help, show_default=str(size.default))
-    return Parameter(name, Parameter.KEYWORD_ONLY, default=option, annotation=int | None)
+def _add(name: str, suite: Suite) -> None:
+    def run(**flags: Any) -> None:
+        _run([(name, {key: flags.pop(key) for key in (*suite.sizes, *suite.choices)})], **flags)
+
+    sizes = [
+        _flag(key, int | None, None, size.help, min=size.least, max=size.most, show_default=str(size.default))
+        for key, size in suite.sizes.items()
+    ]
+    choices = [
+        _flag(key, str, choice.values[0], choice.help, metavar="|".join(choice.values))
+        for key, choice in suite.choices.items()
+    ]
+    _register(name, suite.summary, run, [*sizes, *choices, *(_CLUSTER if suite.portable else ())])
+
+
+def _all(suites: str, **flags: Any) -> None:
+    wanted = names([suites]) or SUITES
+    if unknown := [name for name in wanted if name not in SUITES]:
+        raise UserError(f"--suites must be among {', '.join(SUITES)}, not {unknown[0]!r}")
+    _run([(name, variant) for name in wanted for variant in load(name).variants()], **flags)
 
 
 for _name in SUITES:
-    _add(_name, load(_name).summary, [_name], load(_name).sizes)
-_add("all", "Run every suite at its default size.", SUITES, {})
+    _add(_name, load(_name))
+_register(
+    "all",
+    "Run every suite at its default size, and with each of its choices.",
+    _all,
+    [_flag("suites", str, "", "Only these, separated by commas."), *_CLUSTER],
+)

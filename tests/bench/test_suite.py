@@ -27,7 +27,7 @@ def test_json_judges_the_median_against_the_target(run):
 
 def test_the_table_shows_a_miss_as_a_miss(run):
     console = Console(record=True, width=100)
-    console.print(report.as_tables([run]))
+    console.print(report.as_table(run))
     assert "time 3 s 1 to 8 at most 2: MISSED" in " ".join(console.export_text().split())
 
 

@@ -4,10 +4,10 @@ import sys
 from pathlib import Path
 
 
-def test_a_quick_run_takes_sizes_and_keeps_progress_out_of_its_json():
+def test_a_quick_run_takes_sizes_and_keeps_progress_out_of_its_json(tmp_path):
     fleet = Path(sys.executable).with_name("fleet")
     command = [fleet, "bench", "placement", "--quick", "--json", "--shards", "16"]
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    done = subprocess.run(command, capture_output=True, text=True, check=True, cwd=tmp_path)
     report = json.loads(done.stdout)
     figures = {result["name"]: result["value"] for result in report["results"]}
     assert 1 <= figures["capped tail: fullest"] <= 1.02 < figures["capped tail: fullest, hashing"]

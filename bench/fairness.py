@@ -1,0 +1,65 @@
+"""What one tenant's flood of compositions does to the others."""
+
+import asyncio
+from itertools import cycle
+
+import uvloop
+
+from bench import workload
+from bench.population import check_converged, converge, create_inputs, fleet_flags, patience, tenanted
+from bench.probes import Probes, milliseconds, probing
+from bench.suite import Run, Size, Suite
+
+PAUSE_SECONDS = 0.5
+
+
+def measure(run: Run, *, compositions: int, tenants: int, shards: int) -> None:
+    rounds = [uvloop.run(_flood(run, compositions, tenants, shards)) for _ in run.rounds("flooding")]
+    rates, waits = zip(*rounds, strict=True)
+    run.record("the others' input change, p50", milliseconds(waits, 50), "ms")
+    run.record("the others' input change, p99", milliseconds(waits, 99), "ms", at_most=1000)
+    run.record("the flooding tenant's rate", rates, "compositions/s")
+
+
+async def _flood(run: Run, count: int, others: int, shards: int) -> tuple[float, list[float]]:
+    """The last tenant floods."""
+    bystanders = [workload.composition(index, others + 1) for index in range(others)]
+    flood = [workload.composition(others + index * (others + 1), others + 1) for index in range(count)]
+    async with tenanted(run, others + 1, workload.synthesizer(inputs=True)) as bed:
+        await create_inputs(bed, bystanders + flood)
+        async with bed.fleet(*fleet_flags(run, shards)) as fleet, probing(bed) as probes:
+            await converge(run, bed, fleet, bystanders)
+            flooding = asyncio.create_task(converge(run, bed, fleet, flood))
+            try:
+                waits = await fleet.during(_take_turns(probes, others, flooding), patience(count))
+                seconds = await flooding
+            finally:
+                flooding.cancel()
+            await fleet.rest()
+        await check_converged(run, bed)
+    return count / seconds, waits
+
+
+async def _take_turns(probes: Probes, tenants: int, flooding: "asyncio.Task[float]") -> list[float]:
+    """Changes are made on a schedule, so a slow one cannot put off the next and hide a bad spell."""
+    changes: list[asyncio.Task[float]] = []
+    async with asyncio.TaskGroup() as group:
+        for tenant in cycle(range(tenants)):
+            if len(changes) >= tenants:
+                await changes[-tenants]  # A second change would overtake the tenant's first.
+            changes.append(group.create_task(probes.change_input(tenant)))
+            if (await asyncio.wait([flooding], timeout=PAUSE_SECONDS))[0]:
+                break
+    return [change.result() for change in changes]
+
+
+SUITE = Suite(
+    "One tenant creates thousands of compositions, while the others change one each.",
+    measure,
+    sizes={
+        "compositions": Size("How many compositions the one tenant creates.", 5000, quick=20),
+        "tenants": Size("How many other tenants there are.", 200, quick=4),
+        "shards": Size("How many shards run.", 2, quick=1, most=64),
+    },
+    portable=True,
+)

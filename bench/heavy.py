@@ -1,0 +1,108 @@
+"""A controller that is heavy on CPU, on one shard and on two: where more shards do bring more speed."""
+
+import asyncio
+from hashlib import sha256
+from time import monotonic
+
+import uvloop
+
+from bench import workload
+from bench.population import fleet_flags, patience
+from bench.suite import Run, Size, Suite
+from bench.testbed import Testbed, for_each, testbed
+from fleet import Context, Controller, Model, Resource
+from fleet.custom.hosting import Hosted, Reference
+from fleet.kube.kinds import NAMESPACE
+
+TENANTS = 50
+
+
+class PuzzleSpec(Model):
+    rounds: int
+
+
+class PuzzleStatus(Model):
+    answer: str = ""
+
+
+class Puzzle(Resource, api_version="bench.fleet.reconciler/v1"):
+    spec: PuzzleSpec
+    status: PuzzleStatus = PuzzleStatus()
+
+
+def solve(rounds: int) -> str:
+    digest = b""
+    for _ in range(rounds):
+        digest = sha256(digest).digest()
+    return digest.hex()
+
+
+async def reconcile(puzzle: Puzzle, ctx: Context) -> None:
+    ctx.set_status(answer=puzzle.status.answer or solve(puzzle.spec.rounds))
+
+
+controller = Controller(Puzzle, reconcile)
+_KIND = Puzzle.__declared__.kind
+
+
+def measure(run: Run, *, objects: int, work: int) -> None:
+    one, two = zip(*uvloop.run(_rates(run, objects, work)), strict=True)
+    run.record("1 shard", one, "objects/s")
+    run.record("2 shards", two, "objects/s")
+    run.record("speed-up", [b / a for a, b in zip(one, two, strict=True)], "times")
+
+
+async def _rates(run: Run, count: int, work: int) -> list[list[float]]:
+    async with testbed(Hosted(Reference(f"{__name__}:controller")).crds()) as bed:
+        for index in range(TENANTS):
+            await bed.client.create(NAMESPACE, workload.namespace(workload.tenant(index)))
+        return [
+            [await _rate(run, bed, count, work, n, f"{turn}-{n}") for n in (1, 2)]
+            for turn in run.rounds("solving")
+        ]
+
+
+async def _rate(run: Run, bed: Testbed, count: int, work: int, shards: int, batch: str) -> float:
+    async def create(index: int) -> None:
+        metadata = {
+            "namespace": workload.tenant(index % TENANTS),
+            "name": f"{batch}-{index}",
+            "labels": {"batch": batch},
+        }
+        obj = {
+            "apiVersion": _KIND.api_version,
+            "kind": _KIND.kind,
+            "metadata": metadata,
+            "spec": {"rounds": work},
+        }
+        await bed.client.create(_KIND, obj)
+
+    async def answers(version: int) -> set[str]:
+        found: dict[str, str] = {}
+        while True:
+            async for _, obj in bed.client.watch(_KIND, version, labels=f"batch={batch}"):
+                version = int(obj["metadata"]["resourceVersion"])
+                if answer := obj.get("status", {}).get("answer"):
+                    found[obj["metadata"]["uid"]] = answer
+                if len(found) == count:
+                    return set(found.values())
+
+    async with bed.fleet(*fleet_flags(run, shards), "--controllers", f"{__name__}:controller") as fleet:
+        await fleet.rest()
+        version, start = await bed.client.list(_KIND, lambda _: None, not_older_than=None), monotonic()
+        found, _ = await fleet.during(
+            asyncio.gather(answers(version), for_each(range(count), create)), patience(count)
+        )
+        seconds = monotonic() - start
+    run.check(found == {solve(work)}, "every object has the right answer")
+    return count / seconds
+
+
+SUITE = Suite(
+    "A controller that is heavy on CPU, on 1 and 2 shards.",
+    measure,
+    sizes={
+        "objects": Size("How many objects to create.", 200, quick=10),
+        "work": Size("How many hashes a reconcile computes.", 100_000, quick=100),
+    },
+)

@@ -1,0 +1,66 @@
+"""What a settled fleet costs while nothing happens."""
+
+import asyncio
+from time import monotonic
+
+import psutil
+import uvloop
+
+from actors.ledger import read_fleet
+from bench import workload
+from bench.population import check_converged, fleet_flags, settled
+from bench.subject import Subject, cpu_seconds
+from bench.suite import Run, Size, Suite
+from bench.testbed import Testbed
+
+
+def measure(run: Run, *, compositions: int, tenants: int, shards: int, seconds: int) -> None:
+    writes, own, total, memory = zip(
+        *uvloop.run(_watch(run, compositions, tenants, shards, seconds)), strict=True
+    )
+    run.record("writes other than Leases", writes, "requests", at_most=0)
+    run.record("CPU, Fleet's own processes", own, "% of a core", at_most=3)
+    run.record("CPU, with Ray's", total, "% of a core")
+    run.record("memory, with Ray's", memory, "MB")
+
+
+async def _watch(run: Run, count: int, tenants: int, shards: int, seconds: int) -> list[tuple[float, ...]]:
+    rounds: list[tuple[float, ...]] = []
+    async with settled(run, count, tenants) as bed, bed.fleet(*fleet_flags(run, shards)) as fleet:
+        await fleet.rest()
+        own = await _own_processes(bed, fleet)
+        for _ in run.rounds(f"{seconds} s of rest"):
+            before = await bed.writes(fleet)
+            start, own_cpu, all_cpu = monotonic(), cpu_seconds(own), fleet.cpu()
+            await asyncio.sleep(seconds)
+            shares = [
+                100 * used / (monotonic() - start)
+                for used in (cpu_seconds(own) - own_cpu, fleet.cpu() - all_cpu)
+            ]
+            written = await bed.writes(fleet) - before
+            # The API server keeps these for itself.
+            others = written.keys() - {"leases", "endpoints", "endpointslices", "servicecidrs", "ipaddresses"}
+            rounds.append((sum(written[resource] for resource in others), *shares, fleet.memory() / 1e6))
+        await check_converged(run, bed)
+    return rounds
+
+
+async def _own_processes(bed: Testbed, fleet: Subject) -> list[psutil.Process]:
+    """The driver, the coordinator and the shards. Under Ray, the last two have Ray's threads in them."""
+    ledger = await read_fleet(bed.client, workload.NAME)
+    actors = [shard.note.process for shard in ledger.shards if shard.live]
+    actors += [ledger.driver.coordinator] if ledger.driver and ledger.driver.coordinator else []
+    return [psutil.Process(pid) for pid in (fleet.process.pid, *(actor.pid for actor in actors))]
+
+
+SUITE = Suite(
+    "The writes and the CPU of a settled fleet.",
+    measure,
+    sizes={
+        "compositions": Size("How many compositions the fleet holds.", 10_000, quick=20),
+        "tenants": Size("How many namespaces they are spread over.", 1000, quick=10),
+        "shards": Size("How many shards run.", 2, quick=1, most=64),
+        "seconds": Size("How long each look lasts.", 30, quick=1, most=3600),
+    },
+    portable=True,
+)

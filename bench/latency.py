@@ -1,0 +1,74 @@
+"""How soon a settled fleet follows a changed input and repairs drift, and whether its size matters."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+import uvloop
+
+from bench.population import check_converged, fleet_flags, settled
+from bench.probes import milliseconds, probing
+from bench.suite import Run, Size, Suite
+
+PAUSE_SECONDS = 0.03
+WARM_UP = 4
+"""Changes that are not timed, since a shard starts its synthesizer's process on the first."""
+
+
+def measure(run: Run, *, compositions: int, tenants: int, shards: int, changes: int) -> None:
+    tenants = min(tenants, compositions)
+    large = uvloop.run(_latencies(run, compositions, tenants, shards, changes))
+    small = uvloop.run(_latencies(run, compositions // 10, max(tenants // 10, 1), shards, changes))
+    for what in large:
+        slow, base = milliseconds(large[what], 99), milliseconds(small[what], 99)
+        run.record(f"{what}, p50", milliseconds(large[what], 50), "ms")
+        run.record(f"{what}, p99", slow, "ms", at_most=500)
+        run.record(f"{what}, p99 at a tenth of the size", base, "ms")
+        run.record(
+            f"{what}, p99 against a tenth",
+            [a / b for a, b in zip(slow, base, strict=True)],
+            "times",
+            at_most=1.5,
+        )
+
+
+async def _latencies(
+    run: Run, count: int, tenants: int, shards: int, changes: int
+) -> dict[str, list[list[float]]]:
+    # A resource that is repaired again and again counts as fought over, so each drift takes the next tenant.
+    turns = iter(range(10**9))
+
+    async def series(probe: Callable[[int], Awaitable[float]], length: int) -> list[float]:
+        seconds = []
+        for _ in range(length):
+            seconds.append(await probe(next(turns) % tenants))
+            await asyncio.sleep(PAUSE_SECONDS)
+        return seconds
+
+    async with (
+        settled(run, count, tenants) as bed,
+        probing(bed) as probes,
+        bed.fleet(*fleet_flags(run, shards)) as fleet,
+    ):
+        await fleet.rest()
+        await fleet.during(series(probes.change_input, WARM_UP * shards), 120)
+        kinds = {"input change": probes.change_input, "drift": probes.repair}
+        results: dict[str, list[list[float]]] = {what: [] for what in kinds}
+        for _ in run.rounds(f"{changes} changes of each kind among {count} compositions"):
+            for what, probe in kinds.items():
+                results[what].append(await fleet.during(series(probe, changes), 120 + 2 * changes))
+        await fleet.rest()
+        await check_converged(run, bed)
+    return results
+
+
+SUITE = Suite(
+    "From a changed input to the updated resource, and from drift to its repair.",
+    measure,
+    sizes={
+        "compositions": Size("How many compositions the fleet holds.", 10_000, quick=20, least=10),
+        "tenants": Size("How many namespaces they are spread over.", 1000, quick=10),
+        "shards": Size("How many shards run.", 2, quick=1, most=64),
+        "changes": Size("How many changes of each kind are timed.", 100, quick=2),
+    },
+    portable=True,
+)

@@ -1,0 +1,81 @@
+"""A cold start on a settled fleet, until all that was edited meanwhile is repaired."""
+
+import asyncio
+from time import monotonic
+
+import uvloop
+
+from bench.converge import WRITTEN
+from bench.population import check_converged, fleet_flags, patience, settled
+from bench.probes import probing
+from bench.suite import Run, Size, Suite
+from bench.testbed import Testbed, testbed
+from fleet.compositions.api import COMPOSITION, SLICE
+from fleet.compositions.crds import definitions
+from fleet.kube.kinds import CONFIG_MAP
+
+
+def measure(run: Run, *, compositions: int, tenants: int, shards: int, edits: int) -> None:
+    flags, tenants = fleet_flags(run, shards), min(tenants, compositions)
+    starts = uvloop.run(_empty_starts(run, flags))
+    lists, totals, writes = zip(
+        *uvloop.run(_restarts(run, compositions, tenants, min(edits, tenants), flags)), strict=True
+    )
+    run.record("start until repaired", totals, "s")
+    run.record("start on an empty cluster", starts, "s")
+    run.record("bare list", lists, "s")
+    ratios = [(total - start) / bare for total, start, bare in zip(totals, starts, lists, strict=True)]
+    run.record("beyond the empty start, against the list", ratios, "times", at_most=3)
+    run.record("writes other than repairs and their Events", writes, "requests", at_most=0)
+
+
+async def _empty_starts(run: Run, flags: tuple[str, ...]) -> list[float]:
+    seconds = []
+    async with testbed(definitions()) as bed:
+        for _ in run.rounds("starting on an empty cluster"):
+            start = monotonic()
+            async with bed.fleet(*flags):
+                seconds.append(monotonic() - start)
+    return seconds
+
+
+async def _restarts(
+    run: Run, count: int, tenants: int, edits: int, flags: tuple[str, ...]
+) -> list[tuple[float, ...]]:
+    rounds: list[tuple[float, ...]] = []
+    async with settled(run, count, tenants) as bed, probing(bed) as probes:
+        for _ in run.rounds(f"starting on {count} compositions"):
+            repairs = [await probes.drift(tenant) for tenant in range(edits)]
+            bare = await _bare_list(bed)
+            before, start = await bed.writes() if bed.servers else None, monotonic()
+            async with bed.fleet(*flags) as fleet:
+                total = max(await fleet.during(asyncio.gather(*repairs), patience(count))) - start
+                await fleet.rest()
+                written = await bed.writes(fleet)
+            written.subtract(before or {})
+            others = sum(written[resource] for resource in WRITTEN) - edits - min(written["events"], edits)
+            rounds.append((bare, total, others))
+        await check_converged(run, bed)
+    return rounds
+
+
+async def _bare_list(bed: Testbed) -> float:
+    """The same objects from the server's watch cache, all at once, parsed and thrown away."""
+    start = monotonic()
+    await asyncio.gather(
+        *(bed.client.list(kind, lambda _: None) for kind in (COMPOSITION, SLICE, CONFIG_MAP))
+    )
+    return monotonic() - start
+
+
+SUITE = Suite(
+    "A cold start on a settled fleet, until what was edited meanwhile is repaired.",
+    measure,
+    sizes={
+        "compositions": Size("How many compositions the fleet holds.", 10_000, quick=20),
+        "tenants": Size("How many namespaces they are spread over.", 1000, quick=10),
+        "shards": Size("How many shards run.", 2, quick=1, most=64),
+        "edits": Size("How many resources are edited, one a tenant.", 100, quick=3),
+    },
+    portable=True,
+)

@@ -1,0 +1,68 @@
+"""One change of the synthesizer over a whole fleet, beside the floor that the API server sets."""
+
+from functools import partial
+from time import monotonic
+
+import uvloop
+
+from bench import workload
+from bench.converge import WRITTEN
+from bench.floor import rollout_floor
+from bench.population import check_converged, expecting, fleet_flags, is_ready, patience, settled
+from bench.suite import Run, Size, Suite
+from bench.testbed import Testbed
+from fleet.compositions.api import SYNTHESIZER
+from fleet.engine.cache import Name, name_of
+from fleet.kube.kinds import CONFIG_MAP
+
+
+def measure(run: Run, *, compositions: int, tenants: int, shards: int) -> None:
+    floors, rounds = [], []
+    for _ in run.rounds(f"{compositions} compositions"):
+        floors.append(uvloop.run(rollout_floor(run, compositions, tenants)))
+        rounds.append(uvloop.run(_roll_out(run, compositions, tenants, shards)))
+    rates, writes, needless, cpu = zip(*rounds, strict=True)
+    run.record("rate", rates, "compositions/s")
+    run.record("floor", floors, "compositions/s")
+    run.record(
+        "rate against the floor", [100 * a / b for a, b in zip(rates, floors, strict=True)], "%", at_least=75
+    )
+    run.record("writes", writes, "per composition")
+    run.record("writes to resources that did not change", needless, "requests", at_most=0)
+    run.record("CPU, Fleet", cpu, "ms per composition")
+
+
+async def _roll_out(run: Run, count: int, tenants: int, shards: int) -> tuple[float, ...]:
+    names = [name_of(workload.composition(index, tenants)) for index in range(count)]
+    async with settled(run, count, tenants) as bed, bed.fleet(*fleet_flags(run, shards)) as fleet:
+        await fleet.rest()
+        versions = await _versions(bed)
+        async with expecting(run, bed, names, partial(is_ready, generation=2)) as ready:
+            before, cpu, start = await bed.writes(fleet), fleet.cpu(), monotonic()
+            await bed.client.apply(SYNTHESIZER, workload.synthesizer(inputs=True, version=2), manager="bench")
+            await fleet.during(ready.wait(), patience(count))
+            seconds, cpu = monotonic() - start, fleet.cpu() - cpu
+        await fleet.rest()
+        written = await bed.writes(fleet) - before
+        changed = (await _versions(bed)).items() - versions.items()
+        await check_converged(run, bed)
+    run.check(len(changed) == count, "one resource of each composition has changed")
+    writes = sum(written[resource] for resource in WRITTEN)
+    return count / seconds, writes / count, written["configmaps"] - count, 1000 * cpu / count
+
+
+async def _versions(bed: Testbed) -> dict[Name, str]:
+    found = await bed.client.items(CONFIG_MAP, labels=workload.LABEL, metadata_only=True)
+    return {name_of(obj): obj["metadata"]["resourceVersion"] for obj in found}
+
+
+SUITE = Suite(
+    "A changed synthesizer reaches every composition, without a cooldown, against a bare client's rate.",
+    measure,
+    sizes={
+        "compositions": Size("How many compositions the fleet holds.", 10_000, quick=20, least=10),
+        "tenants": Size("How many namespaces they are spread over.", 1000, quick=10),
+        "shards": Size("How many shards run.", 2, quick=1, most=64),
+    },
+    portable=True,
+)

@@ -1,0 +1,120 @@
+"""The same fleet on more and more shards: what falls to the busiest, and what the API server pays."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import psutil
+import uvloop
+
+from actors.ledger import read_fleet
+from bench import workload
+from bench.population import check_converged, converge, create_inputs, fleet_flags, tenanted
+from bench.subject import cpu_seconds
+from bench.suite import Run, Size, Suite
+from bench.testbed import Testbed
+from fleet.compositions.api import FINALIZER
+from fleet.engine.cache import name_of
+from fleet.engine.partitions import CLUSTER, LABEL, label_of, partition_of
+from fleet.kube.kinds import Obj
+
+SLACK = 1.25
+
+
+class Share(NamedTuple):
+    cpu: float
+    """Of the busiest shard, as is the memory."""
+    memory: float
+    server_cpu: float
+    rate: float
+    input_watch: float
+    """What one new input costs the shard that it costs most."""
+    intake: float
+    """What one new composition costs the shard that runs intake, beyond what it costs the others."""
+
+
+def measure(run: Run, *, compositions: int, tenants: int, shards: int) -> None:
+    counts = [2**power for power in range(shards.bit_length())]
+    rounds = [
+        {n: uvloop.run(_share(run, compositions, tenants, n)) for n in counts} for _ in run.rounds("scaling")
+    ]
+    for n in counts:
+        name = "1 shard" if n == 1 else f"{n} shards"
+        run.record(f"{name}: rate", [each[n].rate for each in rounds], "compositions/s")
+    run.record("1 shard: CPU", [1000 * each[1].cpu / compositions for each in rounds], "ms per composition")
+    for field, what in (("cpu", "busiest's CPU"), ("memory", "busiest's memory growth")):
+        for n in counts[1:]:
+            ratios = [getattr(each[n], field) / (getattr(each[1], field) or 1) for each in rounds]
+            run.record(f"{n} shards: {what}", ratios, "of one shard's", at_most=SLACK / n)
+    for n in counts[1:]:
+        ratios = [each[n].server_cpu / each[1].server_cpu for each in rounds]
+        run.record(f"{n} shards: API server's CPU", ratios, "times", at_most=1.2)
+    widest = [each[counts[-1]] for each in rounds]
+    run.record("aside: an input, on every shard", [1000 * each.input_watch for each in widest], "ms CPU")
+    run.record("aside: intake, on one shard", [1000 * each.intake for each in widest], "ms CPU")
+
+
+async def _share(run: Run, count: int, tenants: int, shards: int) -> Share:
+    """The compositions that count are created with label and finalizer, and after their inputs."""
+    run.progress(f"{shards} shards")
+    warm_up = [
+        _admitted(workload.composition(index, tenants, "warm")) for index in range(min(count, 40 * shards))
+    ]
+    main = [_admitted(workload.composition(index, tenants)) for index in range(count)]
+    raw = [workload.composition(index, tenants, "raw") for index in range(max(count // 8, 1))]
+    async with tenanted(run, tenants, workload.synthesizer(inputs=True)) as bed:
+        await create_inputs(bed, warm_up + raw)
+        async with bed.fleet(*fleet_flags(run, shards)) as fleet:
+            await converge(run, bed, fleet, warm_up)
+            processes = await _shards(bed)
+            start = _cpu(processes)
+            await create_inputs(bed, main)
+            with_inputs, memory, server_cpu = _cpu(processes), _memory(processes), await bed.server_cpu()
+            seconds = await converge(run, bed, fleet, main)
+            with_main, server_cpu = _cpu(processes), await bed.server_cpu() - server_cpu
+            growth = _gains(memory, _memory(processes))
+            await converge(run, bed, fleet, raw)
+            holder, *others = _gains(with_main, _cpu(processes))
+        await check_converged(run, bed)
+    intake = (holder - sum(others) / len(others)) / len(raw) if others else 0
+    input_watch = max(_gains(start, with_inputs)) / count
+    return Share(
+        max(_gains(with_inputs, with_main)), max(growth), server_cpu, count / seconds, input_watch, intake
+    )
+
+
+def _admitted(composition: Obj) -> Obj:
+    metadata = composition["metadata"]
+    metadata["labels"][LABEL] = label_of(partition_of(*name_of(composition)))
+    metadata["finalizers"] = [FINALIZER]
+    return composition
+
+
+async def _shards(bed: Testbed) -> list[psutil.Process]:
+    """The one that runs intake first."""
+    ledger = await read_fleet(bed.client, workload.NAME)
+    shards = sorted(ledger.shards, key=lambda shard: CLUSTER not in shard.note.partitions)
+    return [psutil.Process(shard.note.process.pid) for shard in shards if shard.live]
+
+
+def _cpu(shards: Sequence[psutil.Process]) -> list[float]:
+    return [cpu_seconds([shard, *shard.children(recursive=True)]) for shard in shards]
+
+
+def _memory(shards: Sequence[psutil.Process]) -> list[float]:
+    return [shard.memory_info().rss for shard in shards]
+
+
+def _gains(before: Sequence[float], after: Sequence[float]) -> list[float]:
+    return [later - earlier for earlier, later in zip(before, after, strict=True)]
+
+
+SUITE = Suite(
+    "The same fleet, with inputs, on 1, 2, 4 and 8 shards.",
+    measure,
+    sizes={
+        "compositions": Size("How many compositions to create.", 4000, quick=16),
+        "tenants": Size("How many namespaces they are spread over.", 1000, quick=8),
+        "shards": Size("The most shards. The count doubles from 1 up to it.", 8, quick=2, least=2, most=64),
+    },
+    portable=True,
+)
