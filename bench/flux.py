@@ -4,9 +4,11 @@ import asyncio
 import itertools
 import re
 from collections import Counter, defaultdict
+from dataclasses import replace
 from typing import Final
 
 import aiohttp
+import psutil
 import uvloop
 
 from bench.subject import Subject
@@ -65,10 +67,13 @@ async def _syncs(run: Run, bed: Testbed, releases: int, tenants: int) -> None:
     await placer.sync()
     await set_ready(range(_SHARDS), {"replicas": 1, "readyReplicas": 1})
     run.progress(f"{releases} HelmReleases in memory")
+    before = psutil.Process().memory_info().rss
     for index in range(tenants):
         view.home_mirror.changed(event(_tenant(index)))
     for index in range(releases):
         view.release_mirror.changed(event(_release(index, tenants)))
+    grown = psutil.Process().memory_info().rss - before
+    run.record("memory, records alone", [grown / releases], "bytes per HelmRelease")
 
     async def sync(steps: list[list[float]]) -> Counter[str]:
         steps.append([])
@@ -82,7 +87,7 @@ async def _syncs(run: Run, bed: Testbed, releases: int, tenants: int) -> None:
         run.check(totals["helmreleases"] == releases + index + 1, "the sync counts the new HelmRelease")
     _record(run, "new HelmRelease", added)
 
-    # The moves are sent, and fail harmlessly as those of vanished objects do. So each round has all to do.
+    # A batch is really sent, but the server has none of these objects. So every round has as much to do.
     outage = {"type": "Available", "status": "False", "lastTransitionTime": "2000-01-01T00:00:00Z"}
     await set_ready(range(1), {"readyReplicas": 0, "conditions": [outage]})
     evacuating: list[list[float]] = []
@@ -91,6 +96,15 @@ async def _syncs(run: Run, bed: Testbed, releases: int, tenants: int) -> None:
         run.check(totals["pending_moves"] >= tenants // _SHARDS, "the dead shard's tenants are to move")
     _record(run, "dead shard", evacuating)
     await set_ready(range(1), {"readyReplicas": 1, "conditions": None})
+
+    view.options = replace(view.options, shards=2 * _SHARDS)
+    growing: list[list[float]] = []
+    for _ in run.rounds("twice the shards"):
+        await sync(growing)
+        run.check(len(view.deployments.shards) == 2 * _SHARDS, "the new shards are provisioned")
+    _record(run, "twice the shards", growing)
+    view.options = replace(view.options, shards=_SHARDS)
+    await placer.sync()
 
 
 def _record(run: Run, change: str, syncs: list[list[float]]) -> None:

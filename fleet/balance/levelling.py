@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from enum import StrEnum
-from heapq import heapify, heappop, heappush
+from heapq import heapify, heappop, heappush, heapreplace
 
 import numpy as np
 
@@ -77,11 +77,17 @@ class _Ranking:
             heappop(light)
         return heavy[0][1], light[0][1]
 
-    def add(self, shard: int, weight: int) -> None:
-        load = self.loads[shard] = self.loads[shard] + weight
-        heappush(self._light, (load, shard))
-        heappush(self._heavy, (-load, shard))
-        if len(self._light) > 4 * len(self.loads) + 64:
+    def shift(self, weight: int) -> None:
+        """From the heaviest shard to the lightest, as `ends` has just given them."""
+        heavy, light, loads = self._heavy, self._light, self.loads
+        (_, giver), (_, taker) = heavy[0], light[0]
+        high = loads[giver] = loads[giver] - weight
+        low = loads[taker] = loads[taker] + weight
+        heapreplace(heavy, (-high, giver))
+        heapreplace(light, (low, taker))
+        heappush(heavy, (-low, taker))
+        heappush(light, (high, giver))
+        if len(light) > 4 * len(loads) + 256:
             self._rebuild()
 
     def set_aside(self, shard: int) -> None:
@@ -117,8 +123,7 @@ def level(
             mean = ranking.total // shards
             key = keys.pop(_heaviest_within(keys, bits, min(high - mean, mean - low)))
         stock.received[taker].append(key)
-        ranking.add(giver, -(key >> bits))
-        ranking.add(taker, key >> bits)
+        ranking.shift(key >> bits)
         moved[~key & stock.mask] = taker
         budget -= 1
     return moved
@@ -130,8 +135,9 @@ def _heaviest_within(keys: list[int], bits: int, room: int) -> int:
 
 
 def _nearest_half(keys: list[int], bits: int, gap: int) -> int:
+    if keys[-1] >> bits <= gap // 2:
+        return len(keys) - 1
     below = _heaviest_within(keys, bits, gap // 2)
-    if below + 1 == len(keys):
+    if below + 1 == len(keys) or (keys[below] >> bits) + (keys[below + 1] >> bits) >= gap:
         return below
-    above = _heaviest_within(keys, bits, keys[below + 1] >> bits)
-    return min(below, above, key=lambda position: abs(gap - 2 * (keys[position] >> bits)))
+    return _heaviest_within(keys, bits, keys[below + 1] >> bits)

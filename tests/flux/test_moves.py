@@ -271,6 +271,18 @@ async def test_a_storm_of_status_updates_causes_no_sync(cozy, monkeypatch):
         assert syncs() == before + 1
 
 
+async def test_a_burst_of_changes_shares_its_syncs(cozy, monkeypatch):
+    monkeypatch.setattr("fleet.flux.placer.BURST_SECONDS", 0.2)
+    await cozy.tenant("tenant-a", 1, "shard0")
+    async with await cozy.start():
+        await cozy.counts(helmreleases=1)
+        before, started = syncs(), time.time()
+        for number in range(1, 20):
+            await cozy.add("tenant-a", [number], "shard0")
+        await cozy.counts(helmreleases=20)
+        assert syncs() - before <= 2 + (time.time() - started) / 0.2
+
+
 async def test_there_is_a_sync_now_and_then_without_any_change(cozy, monkeypatch):
     monkeypatch.setattr("fleet.flux.placer.RESYNC_SECONDS", 0.02)
     before = syncs()
