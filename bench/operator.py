@@ -1,6 +1,5 @@
 """One small operator, on Fleet and on kopf."""
 
-import asyncio
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -13,11 +12,12 @@ import uvloop
 from bench import workload
 from bench.operator_fleet import Kit
 from bench.operator_kit import config_maps
+from bench.population import expecting, patience
 from bench.subject import START_SECONDS, Subject, running
 from bench.suite import Run, Size, Suite
 from bench.testbed import Testbed, for_each, testbed
 from fleet.custom.model import crd_of
-from fleet.engine.cache import Cache, Name, Source, name_of
+from fleet.engine.cache import name_of
 from fleet.errors import UserError
 from fleet.kube.kinds import CONFIG_MAP, NAMESPACE, Obj
 
@@ -59,23 +59,26 @@ def measure(run: Run, *, objects: int, tenants: int, shards: int) -> None:
 
 def _kopf(bed: Testbed) -> AbstractAsyncContextManager[Subject]:
     flags = ("--standalone", "--all-namespaces", "--quiet", "--module", "bench.operator_kopf")
-    env = {"KUBECONFIG": str(bed.plane.kubeconfig)}
+    env = {"KUBECONFIG": str(bed.cluster.kubeconfig)}
     return running([sys.executable, "-m", "kopf", "run", *flags], bed.folder / "kopf.log", env)
 
 
 async def _cost(run: Run, start: Start, count: int, tenants: int) -> Cost:
     first, *kits = (_kit(index, tenants) for index in range(count + 1))
     async with testbed([crd_of(Kit)]) as bed:
-        await for_each(range(tenants), lambda index: bed.client.create(NAMESPACE, workload.tenant(index)))
+        await for_each(
+            range(tenants),
+            lambda index: bed.client.create(NAMESPACE, workload.namespace(workload.tenant(index))),
+        )
         async with start(bed) as operator:
             # One object ahead of the clock shows that the operator is up.
-            await operator.during(_converge(bed, [first]), START_SECONDS)
-            cpu, server_cpu, began = operator.cpu(), bed.server_cpu(), monotonic()
-            await operator.during(_converge(bed, kits), 120 + count / 5)
+            await operator.during(_converge(run, bed, [first]), START_SECONDS)
+            cpu, server_cpu, began = operator.cpu(), await bed.server_cpu(), monotonic()
+            await operator.during(_converge(run, bed, kits), patience(count))
             seconds, cpu, server_cpu = (
                 monotonic() - began,
                 operator.cpu() - cpu,
-                bed.server_cpu() - server_cpu,
+                await bed.server_cpu() - server_cpu,
             )
             memory = operator.memory()
         await _check(run, bed)
@@ -83,31 +86,19 @@ async def _cost(run: Run, start: Start, count: int, tenants: int) -> Cost:
 
 
 def _kit(index: int, tenants: int) -> Obj:
-    metadata = {"namespace": f"tenant-{index % tenants}", "name": f"kit-{index // tenants}"}
+    metadata = {"namespace": workload.tenant(index % tenants), "name": f"kit-{index // tenants}"}
     return {"apiVersion": KIT.api_version, "kind": KIT.kind, "metadata": metadata, "spec": {"level": LEVEL}}
 
 
-async def _converge(bed: Testbed, kits: Sequence[Obj]) -> None:
+async def _converge(run: Run, bed: Testbed, kits: Sequence[Obj]) -> None:
     """Creates them, and returns when a watch has seen the status of each."""
-    pending, done = set(map(name_of, kits)), asyncio.Event()
 
-    def observe(old: Name | None, new: Name | None, source: Source) -> None:
-        if new:
-            pending.discard(new)
-        if not pending:
-            done.set()
+    def is_done(kit: Obj) -> bool:
+        return bool(kit.get("status", {}).get("level") == LEVEL)
 
-    def name_if_done(kit: Obj, _: Name | None) -> Name | None:
-        return name_of(kit) if kit.get("status", {}).get("level") == LEVEL else None
-
-    cache = Cache(bed.client, KIT, name_if_done, observe)
-    watching = asyncio.create_task(cache.run())
-    try:
-        await cache.synced.wait()
+    async with expecting(run, bed, [name_of(kit) for kit in kits], is_done, KIT) as done:
         await for_each(kits, lambda kit: bed.client.create(KIT, kit))
         await done.wait()
-    finally:
-        watching.cancel()
 
 
 async def _check(run: Run, bed: Testbed) -> None:

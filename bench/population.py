@@ -15,7 +15,7 @@ from bench.testbed import Testbed, for_each, testbed
 from fleet.compositions.api import COMPOSITION, SLICE, SYNTHESIZER
 from fleet.compositions.crds import definitions
 from fleet.engine.cache import Cache, Name, Source, name_of
-from fleet.kube.kinds import CONFIG_MAP, NAMESPACE, Obj
+from fleet.kube.kinds import CONFIG_MAP, NAMESPACE, Kind, Obj
 
 LIMIT = 100
 
@@ -89,9 +89,13 @@ def is_ready(composition: Obj, generation: int = 1) -> bool:
 
 @asynccontextmanager
 async def expecting(
-    run: Run, bed: Testbed, names: Collection[Name], done: Callable[[Obj], bool] = is_ready
+    run: Run,
+    bed: Testbed,
+    names: Collection[Name],
+    done: Callable[[Obj], bool] = is_ready,
+    kind: Kind = COMPOSITION,
 ) -> AsyncIterator[asyncio.Event]:
-    """The event is set when a watch has seen each of these compositions done."""
+    """The event is set when a watch has seen each of these objects done."""
     pending, finished = set(names), asyncio.Event()
 
     def observe(old: Name | None, new: Name | None, source: Source) -> None:
@@ -103,7 +107,7 @@ async def expecting(
                 finished.set()
 
     seen: Cache[Name | None] = Cache(
-        bed.client, COMPOSITION, lambda obj, _: name_of(obj) if done(obj) else None, observe
+        bed.client, kind, lambda obj, _: name_of(obj) if done(obj) else None, observe
     )
     watching = asyncio.create_task(seen.run())
     try:

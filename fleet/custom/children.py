@@ -81,9 +81,16 @@ class Children:
     async def _remove(self, owner: Owner, address: Address, child: Child) -> None:
         if child.claimant != owner.claimant or child.deleting:
             return
-        if found := await self._site.read(address):
-            taken = rival(found[1], owner, self._site.manager, "", claimed=True)
-            await (removal.release if taken else removal.delete)(self._site, owner, address)
+        if (found := await self._site.read(address)) is None:
+            return
+        seen, live = found
+        if not rival(live, owner, self._site.manager, "", claimed=True):
+            await removal.delete(self._site, owner, address)
+            return
+        # The reference goes first, or the garbage collector would take what is now someone else's.
+        others = [ref for ref in live["metadata"].get("ownerReferences", ()) if ref["uid"] != owner.meta.uid]
+        self._site.sight(address, await self._site.mark(address, seen, {"ownerReferences": others}))
+        await removal.release(self._site, owner, address)
 
     async def _find(self, owner: Owner, address: Address, manifest: Obj, must_read: bool) -> Found | None:
         """The state to write onto. Raises NotOwned; the write is conditional, so that verdict holds."""

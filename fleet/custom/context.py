@@ -4,9 +4,10 @@ import builtins
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from fleet.custom.visit import Visit
+if TYPE_CHECKING:  # The driver imports a user's module too, and has no use for the engine.
+    from fleet.custom.visit import Visit
 
 
 class Context:
@@ -17,7 +18,7 @@ class Context:
     raises ApiError.
     """
 
-    def __init__(self, visit: Visit) -> None:
+    def __init__(self, visit: "Visit") -> None:
         self._visit = visit
 
     async def apply(self, manifest: dict[str, Any]) -> dict[str, Any]:

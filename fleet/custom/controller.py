@@ -4,7 +4,6 @@ import inspect
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from functools import lru_cache
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from fleet.custom.errors import Misuse
@@ -94,12 +93,13 @@ class Controller(Generic[R]):
         for kept, message in rules:
             if not kept:
                 raise Misuse(f"the controller of {kind.kind}: {message}")
+        if len({watch.kind for watch in self.watches}) < len(self.watches):
+            raise Misuse(f"the controller of {kind.kind}: a kind can be watched only once")
         for other in (*self.owns, *self.needs):
             split_kind(other)
         _check_selector(self.labels)
 
 
-@lru_cache(maxsize=256)
 def split_kind(name: str) -> tuple[str, str]:
     """`apps/v1/Deployment` as an API version and a kind."""
     if not (isinstance(name, str) and (parts := re.fullmatch(f"({API_VERSION})/([A-Z]\\w*)", name))):

@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from fleet.engine import partitions
+from fleet.engine import metrics, partitions
 from fleet.engine.absence import sweep_namespaces
 from fleet.engine.backoff import Backoff
 from fleet.engine.cache import Cache, Observer, Parse, PartitionedCache
@@ -95,6 +95,7 @@ class Engine:
     def reconcile(self, reconciler: Reconciler[R]) -> PartitionedCache[R]:
         """Handle a kind of root. Returns the cache of this shard's roots."""
         cache = self.roots.add(reconciler)
+        metrics.RECONCILE_ERRORS.labels(reconciler.kind.kind)  # So that the series starts at zero.
         self.follow(cache, cache.run)
         return cache
 

@@ -69,7 +69,8 @@ class Manifests:
             "replicas": self.spec.replicas,
             "serviceName": child_name(self.name, "headless"),
             "podManagementPolicy": "Parallel",
-            "updateStrategy": {"type": "RollingUpdate"},
+            # Without a partition, Kubernetes can recreate a Pod from the old template again and again.
+            "updateStrategy": {"type": "RollingUpdate", "rollingUpdate": {"partition": 0}},
             "selector": {"matchLabels": selector(self.name)},
             "template": {"metadata": metadata, "spec": pod_spec(self.name, self.spec, seed_ip)},
             "volumeClaimTemplates": claim_templates,

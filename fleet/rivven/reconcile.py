@@ -27,7 +27,7 @@ async def reconcile(cluster: RivvenCluster, ctx: Context) -> None:
         raise PermanentError(message)
     manifests = Manifests(name, spec)
     claims, as_wanted = keep_storage(manifests.claim_templates(), live)
-    warnings = findings.warnings | ({} if as_wanted else {"StorageUnchanged": _FIXED_STORAGE})
+    warnings = findings.warnings | ({"StorageUnchanged": _FIXED_STORAGE} if brokers and not as_wanted else {})
     for reason, warning in warnings.items():
         if warning not in (cluster.status.message or ""):
             ctx.event(reason, warning, warning=True)

@@ -62,7 +62,9 @@ class Site:
         cached = self.engine.roots.get(claimant.key)
         if cached and cached.metadata.uid == claimant.uid:
             return True
-        kind = await self.engine.discovery.locate(claimant.group, claimant.key.kind)
+        kind = self.engine.roots.kinds.get(claimant.key.kind)
+        if kind is None or kind.group != claimant.group:
+            kind = await self.engine.discovery.locate(claimant.group, claimant.key.kind)
         if kind is None:
             return False
         _, namespace, name = claimant.key
