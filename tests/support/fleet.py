@@ -25,11 +25,11 @@ def environment(extra=None):
     return kept | {"KUBECONFIG": os.devnull} | {k: str(v) for k, v in (extra or {}).items()}
 
 
-def fleet(*arguments, env=None, **options):
+def fleet(*arguments, env=None, timeout=240, **options):
     """Run a command to its end. Returns the CompletedProcess, with text for its output."""
     command = [COMMAND, *map(str, arguments)]
     return subprocess.run(
-        command, env=environment(env), capture_output=True, text=True, timeout=240, **options
+        command, env=environment(env), capture_output=True, text=True, timeout=timeout, **options
     )
 
 
