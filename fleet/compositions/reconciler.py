@@ -24,7 +24,7 @@ from fleet.compositions.applying.visits import Visitor
 from fleet.compositions.assessment import assess
 from fleet.compositions.census import Census
 from fleet.compositions.context import Context
-from fleet.compositions.dependencies import Dependencies
+from fleet.compositions.dependencies import Dependencies, is_ready
 from fleet.compositions.options import Options
 from fleet.compositions.runners.job import Runner
 from fleet.compositions.slice_store import SliceStore
@@ -105,6 +105,9 @@ class CompositionReconciler(Reconciler[Composition]):
     def spread_name(self, meta: Meta) -> str:
         symphony = meta.controller(SYMPHONY.kind)
         return symphony.name if symphony else meta.name
+
+    def is_settled(self, root: Composition) -> bool:
+        return is_ready(root) and not root.metadata.deleting
 
     def observe(self, key: Key, old: Composition | None, new: Composition | None) -> None:
         before, after = ([c.spec.synthesizer.name] if c else [] for c in (old, new))

@@ -26,6 +26,7 @@ from fleet.engine.cache import Source
 from fleet.engine.engine import Engine
 from fleet.engine.index import Index
 from fleet.engine.partitions import Key
+from fleet.engine.queue import Priority
 from fleet.engine.reconciler import Placed
 from fleet.engine.roots import priority_of
 from fleet.kube.errors import NotFound
@@ -171,5 +172,7 @@ class SliceStore(Placed):
         if new is None:
             self._retired.discard((either.meta.namespace, either.meta.name))
         if source is not Source.OWN:
+            # One that turns up by itself was only labelled by intake, as all are in a take-over.
+            priority = priority_of(source) if old else Priority.RESYNC
             for owner in before + after:
-                self._workers.wake(owner, priority_of(source))
+                self._workers.wake(owner, priority)

@@ -48,7 +48,8 @@ async def run_intake(client: Client, kinds: Sequence[Placed], is_spread: Callabl
 
         def observe(old: Partial | None, new: Partial | None, source: Source) -> None:
             if new:
-                workers.wake(Key(kind, new.metadata.namespace, new.metadata.name))
+                priority = Priority.RESYNC if source is Source.LIST else Priority.FRESH
+                workers.wake(Key(kind, new.metadata.namespace, new.metadata.name), priority)
 
         cache = Cache(
             client,

@@ -36,6 +36,10 @@ class Reconciler(Placed, ABC, Generic[R]):
         `root` is None when this shard does not hold it: it is gone, or it is another shard's.
         """
 
+    def is_settled(self, root: R) -> bool:
+        """Whether a root that has only now been labelled can wait behind fresh work, as in a take-over."""
+        return False
+
     def observe(self, key: Key, old: R | None, new: R | None) -> None:
         """Keep indexes in step with the cache. Runs for every change, before any reconcile sees it."""
 

@@ -63,7 +63,8 @@ class Roots:
                 self.stop(key)
             reconciler.observe(key, old, new)
             if source is not Source.OWN or old is None:
-                self._workers.wake(key, priority_of(source))
+                can_wait = old is None and reconciler.is_settled(either)
+                self._workers.wake(key, Priority.RESYNC if can_wait else priority_of(source))
 
         kind = reconciler.kind
         if kind.kind in self.kinds:

@@ -31,7 +31,8 @@ async def preflight(
     """Raises KubeError if the cluster cannot be read."""
     # A cache would try for ever what is refused here.
     for kind in (COMPOSITION, SYNTHESIZER, SLICE, CRD, NAMESPACE):
-        await client.request("GET", kind.path(), params={"limit": "1"})
+        scope = options.composition_namespace if kind is SLICE else ""
+        await client.list(kind, lambda _: None, namespace=scope, fields="metadata.name=-")
     forecast = Forecast()
     async with stand(client, cluster, options) as parts:
         compositions = await _after_symphonies(parts, forecast)
