@@ -54,6 +54,13 @@ class _Stderr(logging.Handler):
             self.handleError(record)
 
 
+def _is_news(record: logging.LogRecord) -> bool:
+    """uvloop reports a fatal error when a request is cancelled with TLS data still to send."""
+    error = record.exc_info[1] if record.exc_info else None
+    closed = isinstance(error, RuntimeError) and str(error).endswith("the handler is closed")
+    return not (closed and record.getMessage().startswith("Fatal error on SSL protocol"))
+
+
 def configure(level: str, format: str, process: str) -> None:
     """Send this process's logs to standard error, as "text" or "json"."""
     handler = _Stderr()
@@ -62,5 +69,6 @@ def configure(level: str, format: str, process: str) -> None:
     # Libraries stay at warnings: their debug lines can hold credentials and request bodies.
     logging.basicConfig(handlers=[handler], level=max(number, logging.WARNING), force=True)
     logging.captureWarnings(True)
+    logging.getLogger("asyncio").addFilter(_is_news)
     for package in _OWN_PACKAGES:
         logging.getLogger(package).setLevel(number)

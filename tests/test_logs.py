@@ -13,6 +13,8 @@ from fleet.logs import configure
 
 configure("debug", sys.argv[1], "shard-1")
 logging.getLogger("urllib3").debug("Authorization: Bearer hunter2")
+closed = RuntimeError("unable to perform operation on <TCPTransport closed=True>; the handler is closed")
+logging.getLogger("asyncio").error("Fatal error on SSL protocol\\nprotocol: ...", exc_info=closed)
 logging.getLogger("fleet.x").debug("tenant %s", "caf\\xe9\\n\\x1b[2Jforged")
 try:
     raise ValueError("one\\ntwo\\x07")
