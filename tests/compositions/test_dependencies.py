@@ -7,9 +7,9 @@ from fleet.compositions.api import COMPOSITION
 from fleet.compositions.dependencies import REMOTE
 from fleet.engine import partitions
 from fleet.kube.kinds import NAMESPACE
-from support.resources import GO, becomes, custom, held, let_go, terminating, unhold
+from support.resources import GO, becomes, held, let_go, neighbour, terminating, unhold
 from support.shard import EVERYTHING, shard
-from support.tenant import Tenant, compositions, config_map, eno
+from support.tenant import compositions, config_map, eno
 
 
 @pytest.fixture(autouse=True)
@@ -75,12 +75,7 @@ async def test_within_a_partition(tenant):
 
 
 async def test_between_namespaces_on_two_shards(tenant):
-    home = partitions.partition_of(tenant.namespace, "")
-    names = (f"{tenant.namespace}-{n}" for n in range(9))
-    other = Tenant(
-        tenant.plane, tenant.client, next(n for n in names if partitions.partition_of(n, "") != home)
-    )
-    await other.put(custom(NAMESPACE, other.namespace), NAMESPACE)
+    other = await neighbour(tenant)
     both = (tenant.namespace, other.namespace)
     async with tenant.shard(shared_namespaces=both), other.shard(shared_namespaces=both):
         entry = {"name": "db", "namespace": other.namespace}
@@ -103,8 +98,7 @@ async def test_within_a_namespace_that_is_spread_over_two_shards(tenant):
 
 
 async def test_an_entry_in_a_namespace_that_is_not_shared_is_refused_and_holds_nothing_back(tenant):
-    other = Tenant(tenant.plane, tenant.client, f"{tenant.namespace}-other")
-    await other.put(custom(NAMESPACE, other.namespace), NAMESPACE)
+    other = await neighbour(tenant)
     async with tenant.shard(shared_namespaces=("*",)):
         await tenant.emit("app", [], dependsOn=[{"name": "db", "namespace": other.namespace}])
         await becomes(tenant, "app", lambda obj: REMOTE in obj["metadata"].get("labels", ()), COMPOSITION)

@@ -1,13 +1,15 @@
 """Resources for a composition to emit, and ways to watch and obstruct what Fleet does with them."""
 
 import json
+from itertools import count
 
 from fleet.compositions.api import COMPOSITION
 from fleet.engine.owned.claims import CLAIM, MARKS
+from fleet.engine.partitions import partition_of
 from fleet.kube.errors import Forbidden
 from fleet.kube.install import apply_all
-from fleet.kube.kinds import CONFIG_MAP, Kind
-from support.tenant import config_map, eno
+from fleet.kube.kinds import CONFIG_MAP, NAMESPACE, Kind
+from support.tenant import Tenant, config_map, eno
 from support.waiting import eventually
 
 DEPLOYMENT = Kind("apps", "v1", "Deployment", "deployments")
@@ -60,6 +62,14 @@ def marks_on(obj):
 
 def uid(obj):
     return obj["metadata"]["uid"]
+
+
+async def neighbour(tenant):
+    """Another tenant, in another partition."""
+    names = (f"{tenant.namespace}-{number}" for number in count())
+    name = next(n for n in names if partition_of(n, "") != partition_of(tenant.namespace, ""))
+    await tenant.put(custom(NAMESPACE, name), NAMESPACE)
+    return Tenant(tenant.plane, tenant.client, name)
 
 
 async def let_go(tenant, name):

@@ -77,8 +77,9 @@ class Faults:
             return Redactor(()).head(str(error), ERROR_LENGTH)
         withheld = f"the server answered {error.code}; its message is withheld, since it may quote a Secret"
         resource = entry.resource
-        if resource.kind == SECRET.kind and (resource.patch or resource.directives.overrides):
-            return withheld  # What was sent has values that are in no manifest.
+        has_other_values = resource.patch or resource.directives.overrides
+        if resource.kind == SECRET.kind and has_other_values and not isinstance(error, NotFound):
+            return withheld  # They are in no manifest, so they cannot be blanked.
         if self._redactor is None:
             resources = (entry.resource for entry in self._entries)
             secrets = [_flattened(r.obj()) for r in resources if r.kind == SECRET.kind]

@@ -4,13 +4,15 @@ import asyncio
 
 from fleet.compositions.api import COMPOSITION
 from fleet.compositions.applying import agenda
+from fleet.engine import partitions
 from fleet.engine.backoff import Backoff
 from fleet.engine.owned import site
 from fleet.engine.owned.claims import SHARED
 from fleet.kube.kinds import CONFIG_MAP, CRD
-from support.resources import becomes, claimant, marks_on, uid, unhold
+from support.resources import becomes, claimant, marks_on, neighbour, uid, unhold
 from support.samples import new_crd
-from support.tenant import config_map, eno, idle
+from support.shard import shard
+from support.tenant import compositions, config_map, eno, idle
 from support.waiting import eventually
 
 
@@ -54,6 +56,35 @@ async def test_different_manifests_for_one_object_do_not_overwrite_each_other(te
         await tenant.delete("first")
         await tenant.reaches("second")
     assert (await tenant.get("a"))["data"] == {"by": "second"}
+
+
+async def test_a_composition_on_another_shard_shares_or_yields_although_its_cache_is_empty(
+    tenant, quick_polls
+):
+    other = await neighbour(tenant)
+
+    def own_shard(of):
+        holding = {partitions.partition_of(of.namespace, ""), partitions.CLUSTER}
+        return shard(of.plane.cluster, compositions(composition_namespace=of.namespace), holding=holding)
+
+    def items(by):
+        return [
+            config_map("same", namespace=tenant.namespace),
+            config_map("a", {"by": by}, namespace=tenant.namespace),
+        ]
+
+    async with own_shard(tenant), own_shard(other):
+        await tenant.emit("first", items("first"))
+        await tenant.reaches("first")
+        original, shared = await tenant.get("a"), await tenant.get("same")
+        await other.emit("second", items("second"))
+        await other.reaches("second", "Reconciling", f"belongs to Composition {tenant.namespace}/first")
+        await becomes(tenant, "same", lambda obj: SHARED in marks_on(obj))
+        assert await tenant.get("a") == original
+
+        await tenant.delete("first")
+        await tenant.shows("a", {"by": "second"})
+        assert uid(await becomes(tenant, "same", lambda obj: claimant(obj) == "second")) == uid(shared)
 
 
 async def test_of_rivals_that_start_together_exactly_one_writes(tenant):
