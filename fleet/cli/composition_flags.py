@@ -63,6 +63,7 @@ class CompositionFlags:
         return Compositions(
             Options(
                 runners=runners,
+                namespace=namespace,
                 pods=self.pods.options(namespace),
                 concurrency_limit=self.concurrency_limit,
                 rollout_cooldown=seconds("--rollout-cooldown", self.rollout_cooldown),

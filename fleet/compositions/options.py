@@ -13,6 +13,8 @@ class Options:
     """Durations are in seconds."""
 
     runners: RunnerOptions
+    namespace: str = "fleet-system"
+    """The fleet's own, where its Leases are."""
     pods: PodOptions = field(default_factory=PodOptions)
     concurrency_limit: int = 10
     rollout_cooldown: float = 60

@@ -99,6 +99,10 @@ class CompositionReconciler(Reconciler[Composition]):
             self._census.observe,
         ]
 
+    @property
+    def context(self) -> Context:
+        return self._context
+
     def parse(self, obj: Obj) -> Composition:
         return parse(obj, Composition)
 

@@ -131,6 +131,11 @@ class Engine:
 
     # What controllers call while they run.
 
+    @property
+    def active(self) -> frozenset[int]:
+        """The partitions that are synced, and not on their way out."""
+        return self._active
+
     def start(self, key: Key, job: Job, partition: int) -> None:
         self.jobs.start(key, job, partition, partial(self._charge, partition))
 

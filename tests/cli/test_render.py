@@ -125,6 +125,38 @@ def test_a_synthesizer_that_hangs_is_stopped(render):
     assert (status, "did not finish within 50ms" in text) == (1, True)
 
 
+HANGING = """import sys, time
+def synthesize(resource_list, env):
+    print("waiting for", resource_list["items"][0]["data"]["key"], file=sys.stderr)
+    open("said", "w").close()
+    time.sleep(600)
+"""
+
+
+@pytest.mark.parametrize("image", ["none", "python://hanging:synthesize"])
+def test_what_a_synthesizer_said_before_it_hung_is_shown(render, tmp_path, monkeypatch, image):
+    class OnceItHasSpoken(asyncio.Timeout):
+        def expire(self):
+            if (tmp_path / "said").exists():
+                self.reschedule(0)
+            else:
+                asyncio.get_running_loop().call_later(0.01, self.expire)
+
+    def timeout(_):
+        deadline = OnceItHasSpoken(None)
+        asyncio.get_running_loop().call_soon(deadline.expire)
+        return deadline
+
+    monkeypatch.setattr(asyncio, "timeout", timeout)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "hanging.py").write_text(HANGING)
+    command = ["sh", "-c", f"echo waiting for {ENCODED} >&2; touch said; sleep 600"]
+    objects = [*shop(command, [ref("login", "Secret")], image=image), secret("login", data={"key": ENCODED})]
+    status, text = render(objects, "--allow-python", "hanging")
+    assert (status, "did not finish within 30s" in text, ENCODED in text) == (1, True, False)
+    assert "Standard error:\n  waiting for [redacted]\n" in text
+
+
 OVERRIDES = eno(overrides=json.dumps([{"path": "self.stringData.key", "value": PASSWORD}]))
 PATCH = {
     "apiVersion": "eno.azure.io/v1",

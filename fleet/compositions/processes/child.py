@@ -80,10 +80,10 @@ class Child:
             if self._unsent:
                 loop.add_writer(self._stdin.fileno(), self._write, last)
             await self._collect(enough, stirred)
+        finally:
             for _ in range(16):  # A bound, because a background process may write for ever.
                 if not self._read_stderr():
                     break
-        finally:
             loop.remove_reader(self._stdout.fileno())
             loop.remove_reader(self._stderr.fileno())
             if not self._stdin.closed:

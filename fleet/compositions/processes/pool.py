@@ -57,8 +57,13 @@ class Pool:
         self._review: asyncio.TimerHandle | None = None
         self._retiring: set[asyncio.Task[None]] = set()
 
-    async def call(self, tenant: str, *request: bytes) -> tuple[bytearray, bytes]:
-        """The reply and the end of standard error. Cancelling it kills the worker. Raises WorkerDied."""
+    async def call(
+        self, tenant: str, *request: bytes, last_words: bytearray | None = None
+    ) -> tuple[bytearray, bytes]:
+        """The reply and the end of standard error. Raises WorkerDied.
+
+        Cancelling it kills the worker, and leaves the end of its standard error in `last_words`.
+        """
         call = _Call(tenant, time.monotonic())
         self._waiting.append(call)
         reusable = True
@@ -74,6 +79,9 @@ class Pool:
             reusable = len(reply) + sum(map(len, request)) < _LARGE
             return reply, call.worker.stderr
         finally:
+            # Before its turn has begun, what the worker said belongs to another call.
+            if call.worker and not reusable and last_words is not None:
+                last_words[:] = call.worker.stderr
             await self._finish(call, reusable)
 
     async def close(self) -> None:

@@ -2,17 +2,18 @@
 
 import asyncio
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import orjson
 
-from fleet.compositions.api import Composition, Result, Synthesizer
+from fleet.compositions.api import Composition, Ref, Result, Synthesizer
 from fleet.compositions.failure import SynthesisFailed
 from fleet.compositions.options import Options
 from fleet.compositions.redaction import secret_values
 from fleet.compositions.rehearsal.sources import Sources
 from fleet.compositions.runners.choice import Runners
-from fleet.compositions.runners.job import Job, RunFailed
+from fleet.compositions.runners.job import Job, RunFailed, Runner
 from fleet.compositions.synthesis.inputs import NotAllowed
 from fleet.compositions.synthesis.output import resource_list
 from fleet.compositions.synthesis.resourcelist import Printed, parse_output
@@ -41,25 +42,45 @@ class Trial:
 
 async def rehearse(composition: Composition, sources: Sources, options: Options, *, redact: bool) -> Trial:
     """`redact` is for the results' messages. All else is as it was read or printed."""
-    trial, meta, name = Trial(), composition.metadata, composition.spec.synthesizer.name
+    trial, name = Trial(), composition.spec.synthesizer.name
     if (target := await sources.synthesizer(name)) is None:
         trial.add_fault(f"there is no synthesizer {name}" if name else "spec.synthesizer has no name")
         return trial
     inputs = await _inputs(trial, composition, target, sources, options)
     if trial.faults:
         return trial
-    job = Job(
-        spec=target.spec,
-        synthesizer=name,
-        composition=meta,
-        uuid=str(uuid.uuid4()),
-        env=composition.spec.synthesis_env,
-        input=resource_list(inputs, [ref.key for ref in target.spec.refs if ref.optional]),
-        secrets=secret_values(obj for _, obj in inputs) if redact else (),
-    )
+    job = job_for(composition, target, inputs, secret_values(obj for _, obj in inputs) if redact else ())
     trial.input, trial.variables = orjson.loads(job.input), job.variables()
     await _run(trial, job, options)
     return trial
+
+
+def job_for(
+    composition: Composition, target: Synthesizer, inputs: Sequence[tuple[str, Obj]], secrets: Sequence[bytes]
+) -> Job:
+    return Job(
+        spec=target.spec,
+        synthesizer=target.metadata.name,
+        composition=composition.metadata,
+        uuid=str(uuid.uuid4()),
+        env=composition.spec.synthesis_env,
+        input=resource_list(inputs, [ref.key for ref in target.spec.refs if ref.optional]),
+        secrets=secrets,
+    )
+
+
+async def run_in_time(runner: Runner, job: Job, seconds: float) -> Printed:
+    """Raises SynthesisFailed."""
+    try:
+        async with asyncio.timeout(seconds):
+            return await runner.run(job)
+    except TimeoutError:
+        cause = f"the synthesizer did not finish within {format_duration(seconds)} (--synthesis-timeout)"
+        raise job.failure(cause, bytes(job.last_words)) from None
+
+
+def lack_of(ref: Ref) -> str:
+    return f"the input {ref.key} ({ref.resource.kind}) is not bound, or does not exist"
 
 
 async def _inputs(
@@ -71,7 +92,7 @@ async def _inputs(
             if obj := await sources.input(ref, composition, options):
                 inputs.append((ref.key, obj))
             elif not ref.optional:
-                trial.add_fault(f"the input {ref.key} ({ref.resource.kind}) is not bound, or does not exist")
+                trial.add_fault(lack_of(ref))
         except NotAllowed as error:
             trial.add_fault(f"the input {ref.key}: {error}")
     revisions = [revision_of(obj, key) for key, obj in inputs]
@@ -87,14 +108,10 @@ async def _inputs(
 async def _run(trial: Trial, job: Job, options: Options) -> None:
     runners = Runners(options.runners)
     try:
-        async with asyncio.timeout(options.synthesis_timeout):
-            trial.printed = await runners.run(job)
+        trial.printed = await run_in_time(runners, job, options.synthesis_timeout)
         output = parse_output(trial.printed, job.secrets, job.composition.namespace)
         trial.items = [orjson.loads(item.manifest) for item in output.items]
         trial.results += output.results
-    except TimeoutError:
-        limit = format_duration(options.synthesis_timeout)
-        trial.add_fault(f"the synthesizer did not finish within {limit} (--synthesis-timeout)")
     except SynthesisFailed as failure:
         trial.results += failure.results
         if isinstance(failure, RunFailed):

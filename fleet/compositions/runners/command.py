@@ -17,6 +17,7 @@ class ExecRunner:
         try:
             await child.exchange(job.input, _too_much, last=True)
         finally:
+            job.last_words[:] = child.stderr
             await child.end()
         if _too_much(child.stdout):
             raise job.failure(TOO_MUCH_OUTPUT, child.stderr)

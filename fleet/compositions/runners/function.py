@@ -30,7 +30,11 @@ class PythonRunner:
         pool = self._pools.get(target) or self._new_pool(target, job)
         try:
             reply, stderr = await pool.call(
-                job.composition.namespace, orjson.dumps(job.variables()), b"\n", job.input
+                job.composition.namespace,
+                orjson.dumps(job.variables()),
+                b"\n",
+                job.input,
+                last_words=job.last_words,
             )
         except WorkerDied as death:
             raise job.failure(f"the process running {target} {death}", death.stderr) from None

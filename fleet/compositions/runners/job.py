@@ -39,6 +39,8 @@ class Job:
     env: tuple[EnvVar, ...]
     input: bytes = field(repr=False)
     secrets: Sequence[bytes] = field(default=(), repr=False)
+    last_words: bytearray = field(default_factory=bytearray, repr=False)
+    """Gets the end of standard error, since a run that is cancelled returns nothing. Not from a Pod."""
 
     def variables(self) -> dict[str, str]:
         """Fleet's four variables, then the composition's, which cannot replace them."""

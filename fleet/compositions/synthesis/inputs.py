@@ -104,8 +104,9 @@ class Inputs:
         found = []
         for ref in refs:
             try:
-                located = await self._locate(ref, composition)
-                if located and (obj := await located[0].read(located[1])):
+                kind = await kind_for(ref.resource, self._engine.discovery)
+                name = object_for(ref, kind, composition, self._options)
+                if name and (obj := await self._fetch(kind, name)):
                     found.append((ref.key, obj))
             except UNREADABLE as error:
                 if not await self._may_go_without(ref, error):
@@ -129,6 +130,11 @@ class Inputs:
             watch.unbind(name, key)
         if wanted:
             self._bound[key] = wanted
+
+    async def _fetch(self, kind: Kind, name: Name) -> Obj | None:
+        """Starts no watch, which would outlast a preview of a synthesizer that is never applied."""
+        watch = self._watches.get(kind)
+        return await (watch.read(name) if watch else self._engine.client.find(kind, *name))
 
     def _outlast(self, key: Key, error: ApiError) -> float:
         """Raises the error while it may be a blip, which is worth no status. Returns when it began.
