@@ -1,13 +1,14 @@
 """Explains an object of any other kind, such as a RivvenCluster, from its conditions and its workloads."""
 
 import asyncio
+from datetime import datetime
 
 from fleet.engine.partitions import LABEL
-from fleet.explain.findings import Cause, Finding
+from fleet.explain.findings import Cause, Finding, since
 from fleet.explain.inquiry import Inquiry, held_by, if_readable
 from fleet.explain.workloads import WORKLOADS, explain_pods
 from fleet.kube.client import Client
-from fleet.kube.kinds import Kind, Obj
+from fleet.kube.kinds import EVENT, Kind, Obj
 from fleet.kube.meta import Meta
 
 
@@ -54,11 +55,28 @@ async def explain_custom(inquiry: Inquiry, obj: Obj, meta: Meta) -> list[Finding
     message = _status(obj).get("message")
     if message and all(message != condition.get("message") for condition in unmet):
         findings.append(Finding(Cause.CONDITION, f"its status says: {message}"))
+    client = inquiry.home.client
+    said = " ".join(finding.message for finding in findings)
+    findings += await if_readable("its Events", _last_warning(client, meta, said))
     if LABEL in meta.labels and not meta.deleting:
-        client = inquiry.home.client
         looks = (if_readable(f"its {kind.plural}", _workloads(client, kind, meta)) for kind in WORKLOADS)
         findings += [finding for found in await asyncio.gather(*looks) for finding in found]
     return findings
+
+
+async def _last_warning(client: Client, meta: Meta, said: str) -> list[Finding]:
+    """A controller's error is often nowhere else. `said` is what has been told already."""
+    fields = f"involvedObject.uid={meta.uid},type=Warning"
+    events = await client.items(EVENT, namespace=meta.namespace or "default", fields=fields)
+    last = max(events, key=_time_of, default=None)
+    if last is None or last.get("message", "") in said:
+        return []
+    words = f"{last.get('reason')}: {last['message']}"
+    return [Finding(Cause.WARNING, f"its last warning, {since(_time_of(last))} ago: {words}")]
+
+
+def _time_of(event: Obj) -> datetime:
+    return datetime.fromisoformat(event.get("lastTimestamp") or event["metadata"]["creationTimestamp"])
 
 
 async def _workloads(client: Client, kind: Kind, owner: Meta) -> list[Finding]:

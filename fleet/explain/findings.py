@@ -33,6 +33,7 @@ class Cause(StrEnum):
     FINALIZER = "Finalizer"
     VARIATION = "Variation"
     CONDITION = "Condition"
+    WARNING = "Warning"
     WORKLOAD = "Workload"
     POD = "Pod"
     PENDING = "Pending"

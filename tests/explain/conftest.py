@@ -1,0 +1,1 @@
+from support.controllers import cluster  # noqa: F401
