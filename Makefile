@@ -15,6 +15,7 @@ lint: install
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
+	$(BIN)/mypy examples/controller/sites.py
 	$(BIN)/lint-imports
 
 demo: .venv/has-fleet

@@ -55,15 +55,16 @@ def plural_of(kind: str) -> str:
     return f"{word}es" if word.endswith(("s", "x", "z", "ch", "sh")) else f"{word}s"
 
 
-@dataclass_transform(kw_only_default=True, frozen_default=True, field_specifiers=(msgspec.field,))
 class _ModelType(msgspec.StructMeta):
     def __new__(mcs, name: str, bases: tuple[type, ...], body: dict[str, Any], **declared: Any) -> Any:
+        declared.pop("frozen", None)  # Said on Model for type checkers, which cannot see the call below.
         if declared:
             body["__declared__"] = _declare(name, **declared)
         return super().__new__(mcs, name, bases, body, frozen=True, kw_only=True, rename="camel")
 
 
-class Model(msgspec.Struct, metaclass=_ModelType):
+@dataclass_transform(kw_only_default=True, frozen_default=True, field_specifiers=(msgspec.field,))
+class Model(msgspec.Struct, metaclass=_ModelType, frozen=True):
     """The base of a spec, a status or a part of one: a frozen msgspec Struct.
 
     Fields are snake_case in Python and camelCase in Kubernetes. One without a default is required.
