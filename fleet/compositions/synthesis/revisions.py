@@ -12,12 +12,12 @@ _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
 
 
 def revision_of(obj: Obj, key: str = "") -> InputRevision:
-    """An annotation that does not parse counts as absent."""
+    """An annotation that does not parse counts as absent. So does a zero, as in Eno."""
     annotations = obj["metadata"].get("annotations") or {}
 
     def number(name: str) -> int | None:
         text = annotations.get(ENO + name, "").strip()
-        return int(text) if _INTEGER.fullmatch(text) else None
+        return (int(text) or None) if _INTEGER.fullmatch(text) else None
 
     return InputRevision(
         key=key,

@@ -191,3 +191,4 @@ def test_an_inputs_annotations_are_read_and_junk_counts_as_absent():
         revision=" 7", synthesizer_generation=2, composition_generation=3, ignore_side_effects=False
     ) == (revision("1", 7, synthesizer_generation=2, composition_generation=3, ignore_side_effects=False))
     assert read(revision="9" * 30, synthesizer_generation="1.5", ignore_side_effects="maybe") == revision()
+    assert read(revision=0, synthesizer_generation=0, composition_generation="-0") == revision()
