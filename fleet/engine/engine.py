@@ -16,9 +16,12 @@ from fleet.engine.cache import Cache, Observer, Parse, PartitionedCache
 from fleet.engine.controller import Controller
 from fleet.engine.desk import Desk
 from fleet.engine.events import Events
+from fleet.engine.holds import Holds
 from fleet.engine.jobs import Job, Jobs
 from fleet.engine.meter import metered
+from fleet.engine.notices import Notices
 from fleet.engine.partitions import CLUSTER, Key
+from fleet.engine.pauses import CAUSE as PAUSE
 from fleet.engine.queue import Priority
 from fleet.engine.reconciler import R, Reconciler
 from fleet.engine.roots import Roots
@@ -27,7 +30,8 @@ from fleet.kube.client import Client
 from fleet.kube.config import Cluster
 from fleet.kube.discovery import Discovery
 from fleet.kube.errors import KubeError
-from fleet.kube.kinds import Kind
+from fleet.kube.kinds import NAMESPACE, Kind
+from fleet.kube.meta import Meta
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +70,12 @@ class Engine:
         self.events = Events(client)
         self.workers = Workers(self._handle)
         self.jobs = Jobs(self.workers)
-        self.roots = Roots(client, self.workers, self.jobs, desk)
+        self.holds = Holds(self.tally)
+        self.roots = Roots(client, self.workers, self.jobs, desk, self.holds, self._announce, namespace)
+        self.pauses = self.roots.pauses
+        self.pauses.is_spokesman = lambda: CLUSTER in self._active
+        self.namespaces = Notices(client, NAMESPACE)
+        """Fleet's annotations on each namespace."""
         self.busy = np.zeros(partitions.COUNT)
         """The CPU seconds that each partition has used."""
         self.objects = self.roots.counts
@@ -78,6 +87,7 @@ class Engine:
         self._partitioned: list[Partitioned] = []
         self._duties: list[Routine] = []
         self._duty_tasks: list[asyncio.Task[None]] = []
+        self._has_pausable_duty = False
         self._active: frozenset[int] = frozenset()
         self._moving = False
         self._held_back: dict[Key, Priority] = {}
@@ -88,7 +98,10 @@ class Engine:
         if self.roots.kinds:
             self.share(self.roots.spread)
             self.duty(self.roots.intake)
-            self.background(partial(sweep_namespaces, client, self.roots.namespaces))
+            self.background(partial(sweep_namespaces, client, self._unpaused_namespaces))
+        if self.roots.kinds or self._has_pausable_duty:
+            self.heed(self.namespaces)
+            self.holds.declare(PAUSE)
 
     # What controllers register, in `Controller.install`.
 
@@ -124,6 +137,16 @@ class Engine:
     def duty(self, routine: Routine) -> None:
         """Run once in the whole fleet: on the shard that holds the `cluster` partition."""
         self._duties.append(routine)
+
+    def pausable_duty(self, name: str, routine: Routine) -> None:
+        """A duty that does not run while the whole fleet is paused."""
+        self._has_pausable_duty = True
+        self.duty(partial(self.pauses.unless_all_paused, name, routine))
+
+    def heed(self, notices: Notices) -> None:
+        """Follow the annotations of a kind, and the pauses among them. They are known before any write."""
+        self.pauses.follow(notices)
+        self.follow(notices, notices.run)
 
     def tally(self, name: str) -> Counter[str]:
         """Counts that the coordinator sums over all shards."""
@@ -184,6 +207,12 @@ class Engine:
         return counts | {
             "fleet_queue{state}": {"waiting": len(self.workers.queue), "running": len(self.workers.running)}
         }
+
+    def _announce(self, kind: Kind, meta: Meta, reason: str, message: str) -> None:
+        self.events.emit(kind, meta, reason, message, warning=False)
+
+    def _unpaused_namespaces(self) -> set[str]:
+        return set() if self.pauses.everything else self.roots.namespaces()
 
     def _work_in(self, lost: frozenset[int]) -> dict[tuple[Key, str], asyncio.Task[None]]:
         jobs = {(key, "job"): job.task for key, job in self.jobs.running.items() if job.partition in lost}

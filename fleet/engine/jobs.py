@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from contextvars import Context
 from functools import partial
 from typing import NamedTuple, Protocol
 
@@ -41,7 +42,8 @@ class Jobs:
         assert key not in self.running
         if self._closed:
             return
-        task = asyncio.create_task(metered(job.run(), charge))
+        # Without the caller's veto: a pause interrupts a job, which must still record that it is over.
+        task = asyncio.create_task(metered(job.run(), charge), context=Context())
         self.running[key] = Running(job, task, partition)
         task.add_done_callback(partial(self._ended, key))
 

@@ -26,6 +26,11 @@ class Placed:
 
 
 class Reconciler(Placed, ABC, Generic[R]):
+    leads: bool = False
+    """Whether a root of this kind is ever among the `superiors` of another."""
+    cancels_on_pause: bool = True
+    """If not, a reconcile that is under way must end soon by itself once its writes raise Paused."""
+
     @abstractmethod
     def parse(self, obj: Obj) -> R: ...
 
@@ -39,6 +44,10 @@ class Reconciler(Placed, ABC, Generic[R]):
     def is_settled(self, root: R) -> bool:
         """Whether a root that has only now been labelled can wait behind fresh work, as in a take-over."""
         return False
+
+    def superiors(self, root: R) -> tuple[Key, ...]:
+        """The objects whose pause is also this root's, its namespace aside."""
+        return ()
 
     def observe(self, key: Key, old: R | None, new: R | None) -> None:
         """Keep indexes in step with the cache. Runs for every change, before any reconcile sees it."""

@@ -1,5 +1,6 @@
 """The roots that a shard holds: counts them, checks their labels and hands them to their reconcilers."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -9,9 +10,11 @@ from fleet.engine import partitions
 from fleet.engine.absence import tolerating_absence
 from fleet.engine.cache import Cache, PartitionedCache, Source
 from fleet.engine.desk import Desk
+from fleet.engine.holds import Holds
 from fleet.engine.intake import admission, home, run_intake
 from fleet.engine.jobs import Jobs
 from fleet.engine.partitions import Key
+from fleet.engine.pauses import Announce, Paused, Pauses
 from fleet.engine.queue import Priority
 from fleet.engine.reconciler import Placed, R, Reconciler
 from fleet.engine.workers import Workers
@@ -32,7 +35,17 @@ def partition_of(meta: Meta) -> int:
 
 
 class Roots:
-    def __init__(self, client: Client, workers: Workers, jobs: Jobs, desk: Desk) -> None:
+    def __init__(
+        self,
+        client: Client,
+        workers: Workers,
+        jobs: Jobs,
+        desk: Desk,
+        holds: Holds,
+        announce: Announce,
+        home: str,
+    ) -> None:
+        self.pauses = Pauses(self, holds, announce, server=client.server, home=home)
         self.counts = np.zeros(partitions.COUNT, dtype=np.int64)
         self.kinds: dict[str, Kind] = {}
         self.placed: list[Placed] = []
@@ -48,6 +61,7 @@ class Roots:
         self._workers = workers
         self._jobs = jobs
         self._desk = desk
+        self._holds = holds
         self._handled: dict[str, tuple[Reconciler[Any], PartitionedCache[Any]]] = {}
 
     def add(self, reconciler: Reconciler[R]) -> PartitionedCache[R]:
@@ -62,6 +76,10 @@ class Roots:
             if old and (not new or _identity(old.metadata) != _identity(new.metadata)):
                 self.stop(key)
             reconciler.observe(key, old, new)
+            live = old is not None and source is not Source.LIST
+            self.pauses.observe(kind, key, new.metadata if new else None, live=live, leads=reconciler.leads)
+            if new is None:
+                self._holds.forget(key)
             if source is not Source.OWN or old is None:
                 can_wait = old is None and reconciler.is_settled(either)
                 self._workers.wake(key, Priority.RESYNC if can_wait else priority_of(source))
@@ -104,6 +122,23 @@ class Roots:
             task.cancel()
         self._workers.wake(key, Priority.RESYNC)
 
+    def keys(self) -> Iterator[Key]:
+        return (Key(kind, *name) for kind, (_, cache) in self._handled.items() for name, _ in cache.items())
+
+    def superiors(self, key: Key) -> tuple[Key, ...] | None:
+        root = self.get(key)
+        return self._handled[key.kind][0].superiors(root) if root else None
+
+    def halt(self, key: Key) -> None:
+        """End the work on a root that is paused."""
+        self._desk.withdraw(key)
+        self._jobs.interrupt(key)
+        if (task := self._workers.running.get(key)) and self._handled[key.kind][0].cancels_on_pause:
+            task.cancel()
+
+    def resume(self, key: Key) -> None:
+        self._workers.wake(key, Priority.RESYNC)
+
     def namespaces(self) -> set[str]:
         return {root.metadata.namespace for _, cache in self._handled.values() for root in cache} - {""}
 
@@ -114,11 +149,17 @@ class Roots:
         reconciler, cache = self._handled[key.kind]
         root = cache.get(key.namespace, key.name)
         try:
-            async with tolerating_absence(self._client, key):
-                if root and (patch := await self._correction(reconciler, root.metadata)):
-                    await self._correct(key, cache, patch)
-                else:
-                    await reconciler.reconcile(key, cache.get(key.namespace, key.name))
+            # Without a root it still runs, to free what is kept in memory.
+            if root and self.pauses.holds_back(key):
+                raise Paused
+            with self.pauses.guarding(key):
+                async with tolerating_absence(self._client, key):
+                    if root and (patch := await self._correction(reconciler, root.metadata)):
+                        await self._correct(key, cache, patch)
+                    else:
+                        await reconciler.reconcile(key, cache.get(key.namespace, key.name))
+        except Paused:
+            self._desk.withdraw(key)
         except Exception:
             self._desk.withdraw(key)  # Or a key that keeps failing would sit on a grant that it never takes.
             raise

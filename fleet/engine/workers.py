@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from contextvars import Context
 from functools import partial
 from time import monotonic
 
@@ -65,7 +66,8 @@ class Workers:
             key, priority, since = taken
             metrics.QUEUE_SECONDS.observe(monotonic() - since)
             self._clear_timer(key)
-            self.running[key] = task = self._loop.create_task(self._run(key, priority))
+            # Whoever woke the key must not pass its own context on to it.
+            task = self.running[key] = self._loop.create_task(self._run(key, priority), context=Context())
             task.add_done_callback(partial(self._finished, key))
 
     def _finished(self, key: Key, _: asyncio.Task[None]) -> None:

@@ -23,7 +23,9 @@ class Flux(Controller):
     options: Options
 
     def install(self, engine: Engine) -> None:
-        engine.duty(lambda: Placer(engine.client, self.options, engine.tally).run())
+        engine.pausable_duty(
+            "Flux placement", lambda: Placer(engine.client, self.options, engine.tally).run()
+        )
 
     def needs(self) -> Sequence[Need]:
         """HelmReleases are left out, because the driver would refuse to start before their CRD is there."""

@@ -2,35 +2,39 @@
 
 import asyncio
 import builtins
+import copy
 import random
-import re
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import Any
-from urllib.parse import quote
+from contextvars import ContextVar
+from functools import partial
+from typing import Any, Self
 
-import orjson
 from aiohttp import ClientResponse
 
+from fleet.kube import calls
+from fleet.kube.calls import APPLY, JSON
 from fleet.kube.config import Cluster
 from fleet.kube.credentials import Credentials
 from fleet.kube.decoding import LineDecoder, ListDecoder, decode
-from fleet.kube.duration import format_duration
-from fleet.kube.errors import Invalid, NotFound, Unreachable, from_status
+from fleet.kube.errors import NotFound, Unreachable, from_status
 from fleet.kube.kinds import Kind, Obj
 from fleet.kube.transport import FAILURES, Call, Gate, Observer, Transport
 
-JSON = "application/json"
-_APPLY = "application/apply-patch+yaml"
 _MERGE_PATCH = "application/merge-patch+json"
 _JSON_PATCH = "application/json-patch+json"
 # An aggregated API may not offer metadata alone.
 _METADATA = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{JSON}"
 _METADATA_LIST = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
-_SEGMENT = re.compile(r"[^/%\ud800-\udfff]{1,1024}")
-_NOT_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 _CHUNK = 128 * 1024
 """How much of a stream is parsed before other tasks get a turn: a millisecond or two."""
+
+Veto = Callable[[str, Kind, str, str], None]
+VETO: ContextVar[Veto | None] = ContextVar("veto", default=None)
+"""Is told the server, kind, namespace and name of each of a task's writes, and raises to stop one.
+
+It is asked last, after every wait for a turn, a connection or the gate.
+"""
 
 
 @asynccontextmanager
@@ -65,6 +69,7 @@ class Client:
 
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
+        self._user = ""
         self.server = transport.server
         self.namespace = transport.namespace
         """The one that the kubeconfig's context names, for commands that take an object's name."""
@@ -85,9 +90,15 @@ class Client:
         own = self._transport
         return connect(cluster, gate=own.gate, observe=own.observe, qps=own.qps, agent=own.agent)
 
+    def acting_as(self, user: str) -> Self:
+        """A client on the same connections, whose every request impersonates that user."""
+        other = copy.copy(self)
+        other._user = user
+        return other
+
     async def get(self, kind: Kind, namespace: str, name: str, *, metadata_only: bool = False) -> Obj:
         accept = _METADATA if metadata_only else JSON
-        call = Call("GET", _object_path(kind, namespace, name), {"Accept": accept}, "get", kind.kind)
+        call = Call("GET", calls.object_path(kind, namespace, name), {"Accept": accept}, "get", kind.kind)
         obj = await self._send(call, kind)
         return _typed(obj, kind) if metadata_only else obj
 
@@ -103,11 +114,11 @@ class Client:
     async def create(
         self, kind: Kind, obj: Obj, *, timeout: float | None = None, manager: str = "fleet"
     ) -> Obj:
-        namespace, name = _identity(obj)
-        path = kind.path(_segment(namespace, "namespace") if kind.namespaced else "")
-        call = _write("POST", "create", kind, path, obj, JSON, timeout, {"fieldManager": manager})
+        namespace, name = calls.identity(obj)
+        path = kind.path(calls.segment(namespace, "namespace") if kind.namespaced else "")
+        call = calls.writing("POST", "create", kind, path, obj, JSON, timeout, {"fieldManager": manager})
         call.repeatable &= bool(name)
-        return await self._send(call, kind)
+        return await self._change(call, kind, namespace, name)
 
     async def replace(
         self,
@@ -119,9 +130,11 @@ class Client:
         timeout: float | None = None,
         manager: str = "fleet",
     ) -> Obj:
-        path = _object_path(kind, *_identity(obj), subresource)
-        call = _write("PUT", "update", kind, path, obj, JSON, timeout, {"fieldManager": manager}, dry_run)
-        return await self._send(call, kind)
+        path = calls.object_path(kind, *calls.identity(obj), subresource)
+        call = calls.writing(
+            "PUT", "update", kind, path, obj, JSON, timeout, {"fieldManager": manager}, dry_run
+        )
+        return await self._change(call, kind, *calls.identity(obj))
 
     async def apply(
         self,
@@ -133,11 +146,10 @@ class Client:
         timeout: float | None = None,
     ) -> Obj:
         """Server-side apply, taking fields from other managers where they conflict."""
-        path = _object_path(kind, *_identity(obj))
+        path = calls.object_path(kind, *calls.identity(obj))
         params = {"fieldManager": manager, "force": "true"}
-        return await self._send(
-            _write("PATCH", "apply", kind, path, obj, _APPLY, timeout, params, dry_run), kind
-        )
+        call = calls.writing("PATCH", "apply", kind, path, obj, APPLY, timeout, params, dry_run)
+        return await self._change(call, kind, *calls.identity(obj))
 
     async def patch(
         self,
@@ -153,11 +165,13 @@ class Client:
     ) -> Obj:
         """A merge patch if it is a dict, a JSON patch if it is a list."""
         merge = isinstance(patch, dict)
-        path = _object_path(kind, namespace, name, subresource)
+        path = calls.object_path(kind, namespace, name, subresource)
         media = _MERGE_PATCH if merge else _JSON_PATCH
-        call = _write("PATCH", "patch", kind, path, patch, media, timeout, {"fieldManager": manager}, dry_run)
+        call = calls.writing(
+            "PATCH", "patch", kind, path, patch, media, timeout, {"fieldManager": manager}, dry_run
+        )
         call.repeatable &= merge or dry_run
-        return await self._send(call, kind)
+        return await self._change(call, kind, namespace, name)
 
     async def delete(
         self,
@@ -176,8 +190,9 @@ class Client:
             key: value for key, value in (("uid", uid), ("resourceVersion", resource_version)) if value
         }
         options = {"propagationPolicy": propagation, "preconditions": conditions}
-        path = _object_path(kind, namespace, name)
-        return await self._send(_write("DELETE", "delete", kind, path, options, JSON, timeout, {}), kind)
+        path = calls.object_path(kind, namespace, name)
+        call = calls.writing("DELETE", "delete", kind, path, options, JSON, timeout, {})
+        return await self._change(call, kind, namespace, name)
 
     async def list(
         self,
@@ -198,7 +213,7 @@ class Client:
         if not_older_than is not None:
             params |= {"resourceVersion": str(not_older_than), "resourceVersionMatch": "NotOlderThan"}
         headers = {"Accept": _METADATA_LIST if metadata_only else JSON}
-        call = Call("GET", _collection(kind, namespace, params), headers, "list", kind.kind, stream=True)
+        call = Call("GET", calls.collection(kind, namespace, params), headers, "list", kind.kind, stream=True)
         response, _ = await self._exchange(call, kind)
         decoder = ListDecoder()
         try:
@@ -262,7 +277,7 @@ class Client:
             "fieldSelector": fields,
         }
         target, headers = (
-            _collection(kind, namespace, params),
+            calls.collection(kind, namespace, params),
             {"Accept": _METADATA if metadata_only else JSON},
         )
         call = Call("GET", target, headers, "watch", kind.kind, timeout=seconds, stream=True)
@@ -296,21 +311,29 @@ class Client:
         write: bool | None = None,
     ) -> Obj:
         """Any other request with a JSON answer. All but a GET is a write, unless `write` says otherwise."""
-        return await self._send(_other(method, path, params, body, accept, content_type, timeout, write))
+        return await self._send(calls.other(method, path, params, body, accept, content_type, timeout, write))
 
     async def read(
         self, path: str, *, params: Mapping[str, str] | None = None, timeout: float | None = None
     ) -> bytes:
         """A GET that is not answered in JSON, such as a Pod's log or `/readyz`."""
-        _, body = await self._transport.send(_other("GET", path, params, None, "*/*", JSON, timeout, False))
+        _, body = await self._exchange(
+            calls.other("GET", path, params, None, "*/*", JSON, timeout, False), None
+        )
         return body
 
     async def _exchange(self, call: Call, kind: Kind | None) -> tuple[ClientResponse, bytes]:
+        call.user = self._user
         try:
             return await self._transport.send(call)
         except NotFound as error:
             error.plural = kind.plural if kind else ""
             raise
+
+    async def _change(self, call: Call, kind: Kind, namespace: str, name: str) -> Obj:
+        if call.write and (veto := VETO.get()):
+            call.check = partial(veto, self.server, kind, namespace if kind.namespaced else "", name)
+        return await self._send(call, kind)
 
     async def _send(self, call: Call, kind: Kind | None = None) -> Obj:
         _, body = await self._exchange(call, kind)
@@ -321,90 +344,6 @@ class Client:
 
     def _garbled(self) -> Unreachable:
         return Unreachable(f"{self.server} did not answer as a Kubernetes API server does")
-
-
-def _write(
-    method: str,
-    verb: str,
-    kind: Kind,
-    path: str,
-    body: Any,
-    media: str,
-    timeout: float | None,
-    params: dict[str, str],
-    dry_run: bool = False,
-) -> Call:
-    if dry_run:
-        params["dryRun"], verb = "All", "dry-run"
-    target = _target(path, params, timeout)
-    headers = {"Accept": JSON, "Content-Type": media}
-    data = _encode(body)
-    if media == _APPLY:
-        data = _yaml_safe(data)
-    return Call(method, target, headers, verb, kind.kind, data, not dry_run, timeout is None, timeout)
-
-
-def _other(
-    method: str,
-    path: str,
-    params: Mapping[str, str] | None,
-    body: Any,
-    accept: str,
-    media: str,
-    timeout: float | None,
-    write: bool | None,
-) -> Call:
-    if not path.startswith("/") or not {".", ".."}.isdisjoint(path.split("/")):
-        raise Invalid(400, "BadRequest", f"{path!r} is not a path on the API server")
-    write = method != "GET" if write is None else write
-    target = _target(quote(path, safe="/%:"), params or {}, timeout)
-    headers = {"Accept": accept, "Content-Type": media}
-    data = None if body is None else _encode(body)
-    return Call(method, target, headers, method.lower(), "", data, write, not write, timeout)
-
-
-def _encode(body: Any) -> bytes:
-    try:
-        return orjson.dumps(body, option=orjson.OPT_UTC_Z)
-    except orjson.JSONEncodeError as error:
-        raise Invalid(400, "BadRequest", f"the object cannot be written as JSON: {error}") from None
-
-
-def _yaml_safe(data: bytes) -> bytes:
-    """The server reads an apply as YAML, which rejects or folds some characters that JSON leaves bare."""
-    if data.isascii() and b"\x7f" not in data:
-        return data
-    return _NOT_YAML.sub(lambda match: f"\\u{ord(match[0]):04x}", data.decode()).encode()
-
-
-def _target(path: str, params: Mapping[str, str], timeout: float | None = None) -> str:
-    query = [f"{key}={quote(str(value), safe=',')}" for key, value in params.items() if value != ""]
-    if timeout is not None:
-        query.append(f"timeout={format_duration(timeout)}")
-    return f"{path}?{'&'.join(query)}" if query else path
-
-
-def _collection(kind: Kind, namespace: str, params: Mapping[str, str]) -> str:
-    return _target(kind.path(namespace and _segment(namespace, "namespace")), params)
-
-
-def _object_path(kind: Kind, namespace: str, name: str, subresource: str = "") -> str:
-    namespace = _segment(namespace, "namespace") if kind.namespaced else ""
-    return kind.path(namespace, _segment(name, "name"), subresource and _segment(subresource, "subresource"))
-
-
-def _segment(value: object, what: str) -> str:
-    """Escaping is not enough: the server decodes `%2F` before it routes, and no name means every object."""
-    if not value:
-        raise Invalid(400, "BadRequest", f"the {what} may not be empty")
-    if not isinstance(value, str) or value in (".", "..") or not _SEGMENT.fullmatch(value):
-        raise Invalid(400, "BadRequest", f"{str(value)[:80]!r} is not a valid {what}")
-    return value
-
-
-def _identity(obj: Obj) -> tuple[str, str]:
-    metadata = obj.get("metadata") or {}
-    return metadata.get("namespace", ""), metadata.get("name", "")
 
 
 def _typed(obj: Obj, kind: Kind) -> Obj:

@@ -6,7 +6,8 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from fleet.kube.client import JSON, Client
+from fleet.kube.calls import JSON
+from fleet.kube.client import Client
 from fleet.kube.errors import ApiError, KubeError, NotFound, UnknownKind
 from fleet.kube.kinds import CRD, Kind, Obj
 

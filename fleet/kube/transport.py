@@ -49,11 +49,16 @@ class Call:
     timeout: float | None = None
     """When the server was told to give up."""
     stream: bool = False
+    user: str = ""
+    """Whom to impersonate, in place of anyone whom the kubeconfig does."""
+    check: Callable[[], None] | None = None
+    """Is called after the gate, and may raise."""
 
 
 @dataclass(slots=True)
 class _Attempt:
     gate: Gate | None
+    check: Callable[[], None] | None
     patience: float
     deadline: asyncio.Timeout | None = None
     sent: bool = False
@@ -90,8 +95,8 @@ class _Connector(aiohttp.TCPConnector):
             assert protocol is not None
             attempt.reused = protocol in self._eras
             if self._eras.setdefault(protocol, self._era) == self._era:
-                if attempt.gate is not None:
-                    await self._pass_gate(attempt.gate, attempt, connection)
+                if attempt.gate or attempt.check:
+                    await self._pass_gate(attempt, connection)
                 if protocol.is_connected():
                     break
             connection.close()
@@ -104,9 +109,12 @@ class _Connector(aiohttp.TCPConnector):
         return connection
 
     @staticmethod
-    async def _pass_gate(gate: Gate, attempt: _Attempt, connection: Connection) -> None:
+    async def _pass_gate(attempt: _Attempt, connection: Connection) -> None:
         try:
-            await gate()
+            if attempt.gate:
+                await attempt.gate()
+            if attempt.check:
+                attempt.check()
         except BaseException as error:
             connection.close()
             if isinstance(error, Exception):
@@ -154,7 +162,7 @@ class Transport:
         give_up = time.monotonic() + patience
         while True:
             attempt = _Attempt(
-                self.gate if call.write else None, (call.timeout or SERVER_TIMEOUT) + self.grace
+                self.gate if call.write else None, call.check, (call.timeout or SERVER_TIMEOUT) + self.grace
             )
             credential = self._credentials.get()
             try:
@@ -205,7 +213,7 @@ class Transport:
                     call.method,
                     URL(self._base + call.target, encoded=True),
                     data=call.body,
-                    headers=[*call.headers.items(), *credential.headers],
+                    headers=_headers(call, credential),
                     ssl=credential.tls or True,
                     server_hostname=self._server_name if credential.tls else None,
                     proxy=self._proxy,
@@ -235,6 +243,14 @@ class Transport:
         self._next_turn = max(self._next_turn, now - max(1.0, 1 / self.qps)) + 1 / self.qps
         if self._next_turn > now:
             await asyncio.sleep(self._next_turn - now)
+
+
+def _headers(call: Call, credential: Credential) -> list[tuple[str, str]]:
+    if not call.user:
+        return [*call.headers.items(), *credential.headers]
+    # A group that the kubeconfig impersonates would add its rights to the user's.
+    own = (header for header in credential.headers if not header[0].startswith("Impersonate-"))
+    return [*call.headers.items(), *own, ("Impersonate-User", call.user)]
 
 
 def _was_stale(error: KubeError, attempt: _Attempt) -> bool:

@@ -48,6 +48,7 @@ class Watch:
         labels: str = "",
         fields: str = "",
         metadata_only: bool = False,
+        longest_pause: float = _LONGEST_PAUSE,
     ) -> None:
         self.kind = kind
         self.labels = labels
@@ -58,6 +59,7 @@ class Watch:
         self._namespace = namespace
         self._fields = fields
         self._metadata_only = metadata_only
+        self._longest_pause = longest_pause
         self._must_list = True
         self._newest = 0
         """Where the cursor was before `select` set it back. No list may take the sink behind it."""
@@ -118,7 +120,7 @@ class Watch:
             if cursor is not None and (self.version != cursor or time.monotonic() - began > _HEALTHY):
                 pause = _FIRST_PAUSE
             await asyncio.sleep(asked + pause * random.uniform(0.5, 1))
-            pause = min(2 * pause, _LONGEST_PAUSE)
+            pause = min(2 * pause, self._longest_pause)
 
     async def _list(self, selection: int) -> None:
         try:

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from fleet.kube import discovery as discovery_module
-from fleet.kube.client import JSON, connect
+from fleet.kube.calls import JSON
+from fleet.kube.client import connect
 from fleet.kube.config import Cluster
 from fleet.kube.credentials import Credentials
 from fleet.kube.discovery import API_SERVICE, Discovery

@@ -1,0 +1,203 @@
+"""Which of a shard's roots are paused. Stops their work, refuses their writes, and wakes them afterwards."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, Protocol
+
+from fleet.engine.cache import Source
+from fleet.engine.holds import Holds
+from fleet.engine.notices import Annotations, Notices
+from fleet.engine.partitions import Key
+from fleet.engine.pause_marks import fleet_pause_in, pause_in
+from fleet.engine.workers import end_tasks
+from fleet.kube.client import VETO
+from fleet.kube.errors import KubeError
+from fleet.kube.kinds import NAMESPACE, Kind
+from fleet.kube.meta import Meta
+
+CAUSE = "pause"
+
+Announce = Callable[[Kind, Meta, str, str], None]
+
+
+class Paused(KubeError):
+    """A write was not sent. The root that it was for is woken when a pause ends."""
+
+
+class Governed(Protocol):
+    """The roots, as far as a pause concerns them."""
+
+    def keys(self) -> Iterable[Key]: ...
+
+    def is_root(self, kind: Kind) -> bool: ...
+
+    def superiors(self, key: Key) -> Iterable[Key] | None:
+        """The objects whose pause is also the root's. None if this shard does not hold the root."""
+
+    def halt(self, key: Key) -> None: ...
+
+    def resume(self, key: Key) -> None: ...
+
+
+class Pauses:
+    def __init__(self, roots: Governed, holds: Holds, announce: Announce, *, server: str, home: str) -> None:
+        """`home` is the fleet's own namespace."""
+        self._roots = roots
+        self._holds = holds
+        self._announce = announce
+        self._server = server
+        self._home = home
+        self._all = ""
+        self._noticed: dict[Key, str] = {}
+        """The paused objects that every shard knows of: namespaces and Synthesizers."""
+        self._marked: dict[Key, str] = {}
+        """This shard's roots that bear the annotation themselves."""
+        self._held: dict[Key, str] = {}
+        self._refused: set[Key] = set()
+        self._review_is_due = False
+        self._all_changed = asyncio.Event()
+        self.is_spokesman: Callable[[], bool] = lambda: False
+        """Whether this is the one shard that tells of what all shards see."""
+
+    @property
+    def everything(self) -> bool:
+        return bool(self._all)
+
+    def is_paused(self, subject: Key) -> bool:
+        """Whether that very object bears the annotation."""
+        return subject in self._noticed or subject in self._marked
+
+    def of(self, key: Key) -> str:
+        """The widest pause that covers a root, in words. Empty if there is none."""
+        if self._all or not (self._noticed or self._marked):
+            return self._all
+        scopes = (Key(NAMESPACE.kind, "", key.namespace), *(self._roots.superiors(key) or ()), key)
+        return next(filter(None, (self._noticed.get(s) or self._marked.get(s) for s in scopes)), "")
+
+    def holds_back(self, key: Key) -> bool:
+        """If so, the key is woken when that ends."""
+        paused = bool(self.of(key))
+        if paused and key not in self._held:  # The review is still to come, and may find the pause over.
+            self._refused.add(key)
+        return paused
+
+    def follow(self, notices: Notices) -> None:
+        notices.observers.append(partial(self._notice_changed, notices))
+
+    def observe(self, kind: Kind, key: Key, meta: Meta | None, *, live: bool, leads: bool) -> None:
+        """A root has changed. `live` says that it was seen to, and `leads` that others may follow it."""
+        before, after = self._marked.get(key, ""), pause_in(meta.annotations, key) if meta else ""
+        if before != after:
+            _put(self._marked, key, after)
+            if meta and live:
+                self._tell(kind, meta, key, after)
+            if leads:
+                self._review_soon()
+        if self._held or self._all or self._noticed or self._marked:
+            self._review(key)
+
+    @contextmanager
+    def guarding(self, key: Key) -> Iterator[None]:
+        """A write in this block raises Paused if a pause covers the root, or the object that it is for."""
+        token = VETO.set(partial(self._veto, key))
+        try:
+            yield
+        finally:
+            VETO.reset(token)
+
+    async def unless_all_paused(self, name: str, routine: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Run a routine that writes for no root. A pause of all cancels it, and its end starts it anew."""
+        key = Key("Routine", "", name)
+        while True:
+            self._all_changed.clear()
+            tasks = [asyncio.create_task(self._until_all_changes())]
+            if self._all:
+                self._holds.set(key, CAUSE, f"{name} waits, since {self._all}")
+            else:
+                tasks.append(asyncio.create_task(routine()))
+            try:
+                await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+                if not tasks[0].done():
+                    return tasks[1].result()
+            finally:
+                self._holds.clear(key, CAUSE)
+                await end_tasks(tasks)
+
+    async def _until_all_changes(self) -> None:
+        await self._all_changed.wait()
+
+    def _veto(self, key: Key, server: str, kind: Kind, namespace: str, name: str) -> None:
+        if not (self._all or self._noticed or self._marked):
+            return
+        if why := self.of(key) or (server == self._server and self._of_target(kind, namespace, name)):
+            self._refused.add(key)
+            raise Paused(why)
+
+    def _of_target(self, kind: Kind, namespace: str, name: str) -> str:
+        """Without the reason, which is not for the eyes of a tenant elsewhere."""
+        is_namespace = kind.resource == NAMESPACE.resource
+        place, target = (
+            Key(NAMESPACE.kind, "", name if is_namespace else namespace),
+            Key(kind.kind, namespace, name),
+        )
+        if place in self._noticed:
+            return f"{place} is paused"
+        return f"{target} is paused" if self._roots.is_root(kind) and self.of(target) else ""
+
+    def _notice_changed(
+        self, notices: Notices, name: str, old: Annotations, new: Annotations, source: Source
+    ) -> None:
+        subject, changes = Key(notices.kind.kind, "", name), dict[object, str]()
+        if (pause := pause_in(new, subject)) != pause_in(old, subject):
+            _put(self._noticed, subject, pause)
+            changes[subject] = pause
+        if notices.kind == NAMESPACE and name == self._home and (pause := fleet_pause_in(new)) != self._all:
+            self._all = changes["the whole fleet"] = pause
+            self._all_changed.set()
+        for what, pause in changes.items():
+            self._review_soon()
+            if source is Source.EVENT and self.is_spokesman():
+                self._tell(notices.kind, notices.meta(name), what, pause)
+
+    def _tell(self, kind: Kind, meta: Meta, subject: object, pause: str) -> None:
+        self._announce(kind, meta, "Paused" if pause else "Resumed", pause or f"{subject} is resumed")
+
+    def _review_soon(self) -> None:
+        """Once for all that one list brings. The veto does not wait for it."""
+        if not self._review_is_due:
+            self._review_is_due = True
+            asyncio.get_running_loop().call_soon(self._review_all)
+
+    def _review_all(self) -> None:
+        self._review_is_due = False
+        for key in self._roots.keys():  # noqa: SIM118 (no dict)
+            self._review(key)
+        self._retry_refused()
+
+    def _review(self, key: Key) -> None:
+        before = self._held.get(key, "")
+        after = "" if self._roots.superiors(key) is None else self.of(key)
+        if before == after:
+            return
+        _put(self._held, key, after)
+        if after:
+            self._holds.set(key, CAUSE, after)
+            self._roots.halt(key)
+        else:
+            self._holds.clear(key, CAUSE)
+            self._roots.resume(key)
+            self._retry_refused()
+
+    def _retry_refused(self) -> None:
+        refused, self._refused = self._refused, set()
+        for key in refused:
+            self._roots.resume(key)
+
+
+def _put(pauses: dict[Key, str], key: Key, pause: str) -> None:
+    if pause:
+        pauses[key] = pause
+    else:
+        pauses.pop(key, None)
