@@ -21,6 +21,7 @@ COMMANDS = {
     "run": "Run the controllers against a cluster.",
     "status": "Show the fleet at a glance.",
     "explain": "Say why an object is not ready, or not gone.",
+    "diff": "Show what a changed synthesizer would do to its compositions.",
     "preflight": "List what Fleet would do on a cluster, and write nothing.",
     "release": "Remove Fleet's finalizers and marks, after an uninstall.",
     "render": "Run one composition's synthesizer, and show what goes in and what comes out.",

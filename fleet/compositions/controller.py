@@ -8,6 +8,7 @@ from functools import partial
 from fleet.compositions.api import COMPOSITION, SLICE, SYMPHONY, SYNTHESIZER
 from fleet.compositions.crds import definitions
 from fleet.compositions.options import Options
+from fleet.compositions.previews.serving import Previews
 from fleet.compositions.reconciler import CompositionReconciler
 from fleet.compositions.runners.choice import Runners
 from fleet.compositions.runners.pod.manifest import POD
@@ -38,6 +39,7 @@ class Compositions(Controller):
         compositions = CompositionReconciler(engine, self.options, runners, site)
         symphonies = SymphonyReconciler(engine, self.options, compositions.stored)
         compositions.observers.append(symphonies.observe_composition)
+        engine.background(Previews(compositions.context).run)
 
     def crds(self) -> Sequence[Obj]:
         return definitions()

@@ -54,6 +54,11 @@ class Redactor:
         shown = self._show(b"", _encode(text[:limit]), _encode(text[limit : limit + _RUN]))
         return shown + "..." if len(text) > limit else shown
 
+    def middle(self, text: str, start: int, limit: int) -> str:
+        end = start + limit
+        parts = text[max(start - _RUN, 0) : start], text[start:end], text[end : end + _RUN]
+        return "..." * (start > 0) + self._show(*map(_encode, parts)) + "..." * (len(text) > end)
+
     def tail(self, data: bytes, limit: int) -> str:
         shown = self._show(data[-limit - _RUN : -limit], data[-limit:], b"")
         return "..." + shown if len(data) > limit else shown

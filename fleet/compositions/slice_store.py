@@ -77,6 +77,17 @@ class SliceStore(Placed):
             await self._get(composition, ref.name) for ref in (synthesis.resource_slices if synthesis else ())
         ]
 
+    async def peek(self, composition: Meta, synthesis: Synthesis | None) -> list[Slice]:
+        """Those that exist. Writes nothing."""
+        slices = []
+        for ref in synthesis.resource_slices if synthesis else ():
+            slice_ = self._cache.get(composition.namespace, ref.name)
+            if slice_ is None and (found := await self._client.find(SLICE, composition.namespace, ref.name)):
+                slice_ = parse_slice(found)
+            if slice_ and slice_.belongs_to(composition):
+                slices.append(slice_)
+        return slices
+
     async def of_previous(self, key: Key, composition: Composition) -> list[Slice]:
         previous, lost, found = composition.status.previous_synthesis, self._lost.pop(key, set()), []
         for ref in previous.resource_slices if previous else ():

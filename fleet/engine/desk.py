@@ -1,6 +1,8 @@
 """Where a shard's controllers ask for permits and slots. It does no I/O."""
 
-from collections.abc import Callable, Mapping
+import asyncio
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
 
 from fleet.engine.limits import Limit
 from fleet.engine.paces import Pace
@@ -19,6 +21,7 @@ class Desk:
         self.limits: dict[str, Limit] = {}
         self.paces: dict[str, Pace] = {}
         self._intervals = intervals or {}
+        self._awaited: dict[Key, asyncio.Event] = {}
 
     def limit(self, name: str) -> Limit:
         if name not in self.limits:
@@ -29,6 +32,20 @@ class Desk:
         if name not in self.paces:
             self.paces[name] = Pace(self._granted, self._changed, free=not self._intervals.get(name))
         return self.paces[name]
+
+    @asynccontextmanager
+    async def permit(self, name: str, key: Key) -> AsyncIterator[None]:
+        """Wait for a permit and hold it, for work that is no root's and leaves nothing in stored state."""
+        limit = self.limit(name)
+        granted = self._awaited[key] = asyncio.Event()
+        try:
+            while not limit.acquire(key):
+                await granted.wait()
+                granted.clear()
+            yield
+        finally:
+            del self._awaited[key]
+            limit.release(key)
 
     def withdraw(self, key: Key) -> None:
         """Give up all of the key's waits, and the grants that it has not taken yet."""
@@ -45,7 +62,10 @@ class Desk:
             pace.restart()
 
     def _granted(self, key: Key) -> None:
-        self.on_grant(key)
+        if granted := self._awaited.get(key):
+            granted.set()
+        else:
+            self.on_grant(key)
 
     def _changed(self) -> None:
         self.on_change()

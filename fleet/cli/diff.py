@@ -1,0 +1,124 @@
+"""`fleet diff`."""
+
+import asyncio
+import json
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+import uvloop
+
+from actors.ledger import read_fleet
+from fleet.cli.flags import ClusterFlags, OutputFlag, flag, namespace_name, seconds
+from fleet.compositions.previews.asking import Preview
+from fleet.compositions.previews.candidate import Candidate, Sample, admit, choose, cutoff, parse_sample
+from fleet.compositions.previews.exchange import EVERY_PARTITION, Request
+from fleet.compositions.previews.outcomes import Group
+from fleet.compositions.previews.report import describe, exit_status, summarize
+from fleet.errors import UserError
+from fleet.kube.access import advice
+from fleet.kube.client import Client, connect
+from fleet.kube.config import Cluster
+from fleet.kube.documents import read_objects
+from fleet.kube.errors import KubeError
+from fleet.kube.kinds import Obj
+from fleet.logs import printable
+
+_REDRAW_SECONDS = 0.5
+
+
+def command(
+    *,
+    name: Annotated[str, typer.Argument(help="The synthesizer, unless the files have only one.")] = "",
+    files: Annotated[
+        list[Path], typer.Option("--file", "-f", help="The changed Synthesizer.", metavar="FILE")
+    ],
+    sample: Annotated[
+        str | None, typer.Option(help="Try only so many compositions.", metavar="N|PERCENT%")
+    ] = None,
+    timeout: Annotated[
+        str, typer.Option(help="Give up after so long; 0 is never.", metavar="DURATION")
+    ] = "1h",
+    output: OutputFlag = "text",
+    namespace: Annotated[str, flag("Cluster", "Where the fleet's Leases are.", "NAME")] = "fleet-system",
+    cluster: ClusterFlags,
+) -> None:
+    """Show what a changed Synthesizer would do to its compositions. The running shards try it.
+
+    It changes nothing of any tenant's. It exits 0 without differences, 1 with some, and 2 on an error.
+    """
+    obj = choose([obj for file in files for obj in read_objects(file)], name)
+    home, limit = namespace_name("--namespace", namespace), seconds("--timeout", timeout)
+    size = None if sample is None else parse_sample(sample)
+    try:
+        candidate, groups = uvloop.run(_run(cluster.cluster(), home, obj, size, limit))
+    except asyncio.CancelledError:
+        raise typer.Exit(128 + signal.SIGTERM) from None
+    if output == "json":
+        print(json.dumps(summarize(candidate, groups), indent=2))
+    else:
+        text = "\n".join(map(printable, describe(candidate, groups)))
+        encoding = sys.stdout.encoding or "utf-8"
+        # A crash would exit 1, which means differences.
+        print(text.encode(encoding, "backslashreplace").decode(encoding))
+    raise typer.Exit(exit_status(groups))
+
+
+async def _run(
+    cluster: Cluster, namespace: str, obj: Obj, sample: Sample | None, limit: float
+) -> tuple[Candidate, list[Group]]:
+    task = asyncio.current_task()
+    assert task is not None
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+    async with connect(cluster) as client:
+        try:
+            candidate = await admit(client, obj)
+            last = await cutoff(client, candidate.synthesizer.metadata.name, sample) if sample else None
+            request = Request(candidate=candidate.synthesizer, cutoff=last)
+            return candidate, await _ask(client, namespace, request, limit)
+        except KubeError as error:
+            raise UserError(advice(error, client)) from None
+
+
+async def _ask(client: Client, namespace: str, request: Request, limit: float) -> list[Group]:
+    async def is_running() -> bool:
+        return (await read_fleet(client, namespace)).live
+
+    if not await is_running():
+        raise UserError(
+            f"no Fleet is running with --namespace {namespace}, and its shards do the work; "
+            "`fleet render` tries one composition on this machine"
+        )
+    preview = Preview(client, namespace, is_running)
+    try:
+        with _showing_progress(preview):
+            async with asyncio.timeout(limit or None):
+                return await preview.ask(request)
+    except TimeoutError:
+        raise UserError(
+            f"--timeout is over after {_progress(preview)}; raise it, or take a --sample"
+        ) from None
+
+
+@contextmanager
+def _showing_progress(preview: Preview) -> Iterator[None]:
+    async def show() -> None:
+        while True:
+            print(f"\r\x1b[K{_progress(preview)}", end="", file=sys.stderr, flush=True)
+            await asyncio.sleep(_REDRAW_SECONDS)
+
+    task = asyncio.create_task(show()) if sys.stderr.isatty() else None
+    try:
+        yield
+    finally:
+        if task and task.cancel():
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+
+
+def _progress(preview: Preview) -> str:
+    left = len(EVERY_PARTITION - preview.answered)
+    return f"{preview.compositions:,} compositions, with {left:,} partitions to go"

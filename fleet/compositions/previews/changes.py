@@ -1,0 +1,93 @@
+"""What would be done to each resource, if a new output took the place of the stored one."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+
+from fleet.compositions.api import ENO
+from fleet.compositions.applying import patches
+from fleet.compositions.applying.directives import Handling, resolve, valid_settings
+from fleet.compositions.previews.fields import Screen, differences
+from fleet.compositions.previews.outcomes import Action, Change, Outcome, Text, Verdict, counted
+from fleet.compositions.slices import Identify, Resource, sendable
+from fleet.kube.kinds import SECRET, Obj
+
+MOST_CHANGES = 40
+"""Further changes of one composition are only counted, by kind."""
+MOST_FIELDS = 20
+
+
+def compare(
+    old: Sequence[Resource], new: Sequence[Resource], identify: Identify, screen: Screen
+) -> Iterator[Change | None]:
+    """One step for each resource, None if it stays as it is, so that the caller can pause between them."""
+    settings = valid_settings(screen.composition.annotations)
+    earlier = {(r.patch, identify(r)): r for r in old if r.name and not r.deleted}
+    targets, kept = set(), set()
+    for resource in new:
+        targets.add(target := identify(resource))
+        kept.add((resource.patch, target))
+        yield _written(earlier.get((resource.patch, target)), resource, settings, screen)
+    for (patch, target), resource in earlier.items():
+        if patch or (patch, target) in kept or _handling(resource, settings).disabled:
+            yield None
+        else:
+            # A Patch that takes a resource's place keeps its object.
+            yield _change(Action.RELEASE if target in targets else Action.DELETE, resource, screen)
+
+
+def outcome_of(changes: Iterable[Change]) -> Outcome:
+    """In an order that names have no part in, so that the changes of two tenants line up."""
+    ranks = {action: rank for rank, action in enumerate(Action)}
+    ordered = sorted(changes, key=lambda c: (ranks[c.action], c.kind, [f.pattern for f in c.fields]))
+    if not ordered:
+        return Outcome(Verdict.UNCHANGED)
+    verdict = Verdict.DELETES if ordered[0].action is Action.DELETE else Verdict.CHANGES
+    return Outcome(verdict, (*ordered[:MOST_CHANGES], *counted(ordered[MOST_CHANGES:])))
+
+
+def _written(
+    old: Resource | None, new: Resource, settings: Mapping[str, str], screen: Screen
+) -> Change | None:
+    if old and old.manifest == new.manifest:
+        return None
+    handling = _handling(new, settings)
+    if handling.disabled:
+        was_kept = old and not (old.patch or _handling(old, settings).disabled)
+        return _change(Action.RELEASE, new, screen) if was_kept else None
+    if old is None and not new.patch:
+        return _change(Action.CREATE, new, screen)
+    before = _compared(old) if old else {"metadata": {}}
+    found = differences(before, _compared(new), screen, secret=new.kind == SECRET.kind)
+    if not (fields := tuple(islice(found, MOST_FIELDS + 1))):
+        return None
+    if new.patch and patches.deletes(new.obj()):
+        return _change(Action.DELETE, new, screen)
+    action = Action.PATCH if new.patch else Action.IGNORE if handling.create_only else Action.UPDATE
+    return Change(action, new.kind, _name(new, screen), 1, fields[:MOST_FIELDS], len(fields) > MOST_FIELDS)
+
+
+def _change(action: Action, resource: Resource, screen: Screen) -> Change:
+    return Change(action, resource.kind, _name(resource, screen))
+
+
+def _name(resource: Resource, screen: Screen) -> Text:
+    elsewhere = resource.namespace not in ("", screen.composition.namespace)
+    return Text(screen.name(f"{resource.namespace}/{resource.name}" if elsewhere else resource.name))
+
+
+def _handling(resource: Resource, settings: Mapping[str, str]) -> Handling:
+    return resolve(resource.directives.settings, settings)
+
+
+def _compared(resource: Resource) -> Obj:
+    """As it is sent, but with the annotations that say how, and without what identifies it."""
+    manifest = resource.obj()
+    given = manifest["metadata"].get("annotations")
+    obj = sendable(manifest)
+    obj["metadata"].pop("name", None)
+    obj["metadata"].pop("namespace", None)
+    if isinstance(given, dict) and any(key.startswith(ENO) for key in given):
+        obj["metadata"]["annotations"] = given
+    if resource.patch:
+        return {"metadata": obj["metadata"], "ops": obj["patch"].get("ops") or []}
+    return obj

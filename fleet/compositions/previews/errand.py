@@ -1,0 +1,131 @@
+"""One shard's part in one preview: it answers for its partitions, and for those that it gains meanwhile."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from uuid import uuid4
+
+from fleet.compositions.api import Composition
+from fleet.compositions.context import Context
+from fleet.compositions.previews import exchange
+from fleet.compositions.previews.exchange import Answer, Request
+from fleet.compositions.previews.grouping import Gathering, single, within
+from fleet.compositions.previews.outcomes import Outcome, Verdict
+from fleet.compositions.previews.prediction import because, predict
+from fleet.compositions.tallies import SYNTHESES
+from fleet.engine.backoff import Backoff
+from fleet.engine.cache import Name
+from fleet.engine.meter import fan_out
+from fleet.engine.partitions import Key
+from fleet.engine.roots import partition_of
+from fleet.kube.errors import Conflict, KubeError
+from fleet.kube.kinds import SECRET
+from fleet.kube.meta import Meta
+
+log = logging.getLogger(__name__)
+
+TENANT = "(previews)"
+"""All previews count as one tenant, so they get the permits that the real ones leave, and never the last."""
+BATCH = 64
+"""An answer is sent after about so many compositions, which is what a shard's death can waste."""
+RETRY = Backoff(0.5, 10)
+_ATTEMPTS = 5
+_LOOK_SECONDS = 0.25
+
+
+def batches(members: Mapping[int, Sequence[Name]]) -> Iterator[list[int]]:
+    batch, size = [], 0
+    for partition, names in members.items():
+        batch.append(partition)
+        if (size := size + len(names)) >= BATCH:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+class Errand:
+    def __init__(self, context: Context, meta: Meta, request: Request) -> None:
+        self.answered: set[int] = set()
+        """By this shard or by any other."""
+        self._context = context
+        self._engine = context.engine
+        self._meta = meta
+        self._request = request
+
+    async def run(self) -> None:
+        """Until it is cancelled."""
+        while True:
+            if due := (self._engine.active & exchange.EVERY_PARTITION) - self.answered:
+                members = self._members(due)
+                # Even if there are none: the caller learns that it has been heard.
+                await self._send(Answer(partitions=due - members.keys()))
+                for batch in batches(members):
+                    await self._answer({p: members[p] for p in batch if p not in self.answered})
+            await asyncio.sleep(_LOOK_SECONDS)
+
+    def _members(self, partitions: frozenset[int]) -> dict[int, list[Name]]:
+        members = defaultdict(list)
+        for name, composition in self._context.compositions.cache.items():
+            if self._is_concerned(composition) and (home := partition_of(composition.metadata)) in partitions:
+                members[home].append(name)
+        return members
+
+    def _is_concerned(self, composition: Composition) -> bool:
+        return composition.spec.synthesizer.name == self._request.candidate.metadata.name
+
+    async def _answer(self, members: Mapping[int, Sequence[Name]]) -> None:
+        gathering, whole = Gathering(exchange.ANSWER_BYTES), set(members)
+
+        async def look_at(member: tuple[int, Name]) -> None:
+            partition, name = member
+            outcome = await self._outcome(partition, name) if partition in whole else None
+            if partition not in self._engine.active:
+                # The move empties the caches and takes the Pod away, so the outcome means nothing.
+                whole.discard(partition)
+            elif outcome:
+                gathering.add(single(outcome, partition, "/".join(name)))
+
+        each = ((partition, name) for partition, names in members.items() for name in names)
+        await fan_out(look_at, each, min(self._context.options.concurrency_limit, BATCH))
+        if partitions := frozenset(whole):
+            groups = filter(None, map(partial(within, partitions=partitions), gathering.groups()))
+            await self._send(Answer(partitions=partitions, groups=tuple(groups)))
+
+    async def _outcome(self, partition: int, name: Name) -> Outcome | None:
+        """None if the composition is no longer there to be asked about."""
+        if not self._request.samples(*name):
+            await asyncio.sleep(0)
+            return Outcome(Verdict.UNSAMPLED)
+        key, failures = Key("Preview", TENANT, uuid4().hex), 0
+        while True:
+            async with self._engine.desk.permit(SYNTHESES, key):
+                composition = self._context.compositions.cache.get(*name)
+                if not (composition and self._is_concerned(composition) and partition in self._engine.active):
+                    return None
+                try:
+                    return await predict(self._context, composition, self._request.candidate)
+                except KubeError as error:
+                    if (failures := failures + 1) == _ATTEMPTS:
+                        return because(Verdict.UNKNOWN, composition, str(error))
+                except Exception as error:
+                    log.exception("The preview of %s/%s ran into a bug", *name)
+                    reason = f"internal error ({type(error).__name__}); see Fleet's log"
+                    return because(Verdict.UNKNOWN, composition, reason)
+            await asyncio.sleep(RETRY.after(failures))
+
+    async def _send(self, answer: Answer) -> None:
+        obj, failures = exchange.answer_object(self._meta, f"fleet-preview-{uuid4().hex}", answer), 0
+        while True:
+            try:
+                await self._engine.client.create(SECRET, obj)
+                break
+            except Conflict:
+                break  # An earlier attempt landed.
+            except KubeError as error:
+                if (failures := failures + 1).bit_count() == 1:
+                    log.warning("Cannot answer the preview %s: %s", self._meta.name, error)
+                await asyncio.sleep(RETRY.after(failures))
+        self.answered |= answer.partitions

@@ -1,0 +1,164 @@
+"""Puts together the compositions that would change alike, within a bound on the size."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+
+import msgspec
+from msgspec.structs import replace
+
+from fleet.compositions.previews.outcomes import Change, Group, Outcome, Share, Text, Verdict, counted
+
+MOST_NAMES = 1000
+"""Of one group in one partition."""
+FEW_VALUES = 5
+"""A field with no more values than this gets a group for each."""
+_COMMON = 0.1
+"""With more values, only one that this share of the compositions has gets a group."""
+
+
+def single(outcome: Outcome, partition: int, name: str) -> Group:
+    return Group(
+        outcome, name, {partition: Share(1, () if outcome.verdict is Verdict.UNSAMPLED else (name,))}
+    )
+
+
+class Gathering:
+    """Takes in groups, and gives up detail, never a count, to keep them within `budget` bytes."""
+
+    def __init__(self, budget: int) -> None:
+        self._budget = budget
+        self._groups: list[Group] = []
+        self._size = 0
+
+    def add(self, group: Group) -> None:
+        self._groups.append(group)
+        self._size += _size(group)
+        if self._size > 2 * self._budget:
+            self.groups()
+
+    def groups(self) -> list[Group]:
+        """Values stay apart for as long as they fit: only the whole fleet shows which are common."""
+        steps: list[Callable[[list[Group]], list[Group]]] = [
+            lambda groups: _regroup(groups, exact=True),
+            fold,
+            lambda groups: fold(_abridge(group, _by_kind, 20) for group in groups),
+            lambda groups: fold(_abridge(group, _by_action, 1) for group in groups),
+        ]
+        for step in steps:
+            self._groups = step(self._groups)
+            self._size = _size(self._groups)
+            if self._size <= self._budget:
+                break
+        return list(self._groups)
+
+
+def fold(groups: Iterable[Group]) -> list[Group]:
+    """The gravest first, and among equals the largest."""
+    ranks = {verdict: rank for rank, verdict in enumerate(Verdict)}
+    return sorted(
+        _regroup(groups, exact=False), key=lambda g: (ranks[g.outcome.verdict], -g.count, g.example)
+    )
+
+
+def within(group: Group, partitions: frozenset[int]) -> Group | None:
+    shares = {partition: share for partition, share in group.shares.items() if partition in partitions}
+    return replace(group, shares=shares) if shares else None
+
+
+def shape_of(change: Change) -> Hashable:
+    patterns = tuple(field.pattern for field in change.fields)
+    return change.action, change.kind, change.count, patterns, change.more_fields
+
+
+def _regroup(groups: Iterable[Group], *, exact: bool) -> list[Group]:
+    shapes: defaultdict[Hashable, list[Group]] = defaultdict(list)
+    for group in groups:
+        outcome = group.outcome
+        shapes[outcome.verdict, outcome.cause, tuple(map(shape_of, outcome.changes))].append(group)
+    return [_merge(alike) for similar in shapes.values() for alike in _by_values(similar, exact)]
+
+
+def _by_values(groups: Sequence[Group], exact: bool) -> Iterable[list[Group]]:
+    rows = [list(_values(group.outcome)) for group in groups]
+    weights = [group.count for group in groups]
+    telling = [set(column) if exact else _telling(column, weights) for column in zip(*rows, strict=True)]
+    alike: defaultdict[Hashable, list[Group]] = defaultdict(list)
+    for group, row in zip(groups, rows, strict=True):
+        alike[tuple(v if v in kept else None for v, kept in zip(row, telling, strict=True))].append(group)
+    return alike.values()
+
+
+def _telling(column: Sequence[Text], weights: Sequence[int]) -> set[Text]:
+    """The values of one field that are worth a group of their own."""
+    counts: Counter[Text] = Counter()
+    for value, weight in zip(column, weights, strict=True):
+        counts[value] += weight
+    if len(counts) <= FEW_VALUES and not any(value.varies for value in counts):
+        return set(counts)
+    least = max(_COMMON * sum(weights), 2)
+    return {value for value, count in counts.items() if count >= least and not value.varies}
+
+
+def _values(outcome: Outcome) -> Iterator[Text]:
+    """Names and paths are not among them: they never tell groups apart."""
+    yield outcome.reason
+    for change in outcome.changes:
+        for field in change.fields:
+            yield from (field.old, field.new)
+
+
+def _merge(groups: list[Group]) -> Group:
+    if len(groups) == 1:
+        return groups[0]
+    groups = sorted(groups, key=lambda group: group.example)
+    outcomes = [group.outcome for group in groups]
+    changes = tuple(map(_merge_changes, zip(*(outcome.changes for outcome in outcomes), strict=True)))
+    outcome = replace(outcomes[0], changes=changes, reason=_common([o.reason for o in outcomes]))
+    parts: defaultdict[int, list[Share]] = defaultdict(list)
+    for group in groups:
+        for partition, share in group.shares.items():
+            parts[partition].append(share)
+    shares = {
+        partition: Share(
+            sum(share.count for share in some),
+            tuple(sorted(name for share in some for name in share.names)[:MOST_NAMES]),
+        )
+        for partition, some in parts.items()
+    }
+    return Group(outcome, groups[0].example, shares, any(group.abridged for group in groups))
+
+
+def _merge_changes(changes: Sequence[Change]) -> Change:
+    fields = tuple(
+        replace(
+            same[0],
+            path=_common([field.path for field in same]),
+            old=_common([field.old for field in same]),
+            new=_common([field.new for field in same]),
+        )
+        for same in zip(*(change.fields for change in changes), strict=True)
+    )
+    return replace(changes[0], name=_common([change.name for change in changes]), fields=fields)
+
+
+def _common(texts: Sequence[Text]) -> Text:
+    return texts[0] if len(set(texts)) == 1 else Text(texts[0].text, varies=True)
+
+
+def _abridge(group: Group, outline: Callable[[Outcome], Outcome], names: int) -> Group:
+    shares = {partition: Share(s.count, s.names[:names]) for partition, s in group.shares.items()}
+    return Group(outline(group.outcome), group.example, shares, abridged=True)
+
+
+def _by_kind(outcome: Outcome) -> Outcome:
+    return replace(outcome, changes=counted(outcome.changes))
+
+
+def _by_action(outcome: Outcome) -> Outcome:
+    """So few outcomes are left that they always fit."""
+    actions = dict.fromkeys(change.action for change in outcome.changes)
+    return replace(outcome, changes=tuple(Change(action, "", count=0) for action in actions), cause="")
+
+
+def _size(value: object) -> int:
+    return len(msgspec.json.encode(value))

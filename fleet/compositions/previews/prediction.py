@@ -1,0 +1,115 @@
+"""Runs a candidate for one composition as a synthesis would, and stores nothing."""
+
+import asyncio
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from functools import partial
+from typing import TypeVar
+
+from fleet.compositions.api import Composition, SliceEntry, Synthesizer
+from fleet.compositions.context import Context
+from fleet.compositions.failure import SynthesisFailed
+from fleet.compositions.previews.changes import compare, outcome_of
+from fleet.compositions.previews.fields import Screen
+from fleet.compositions.previews.outcomes import Outcome, Text, Verdict
+from fleet.compositions.redaction import Redactor, secret_values
+from fleet.compositions.rehearsal.trial import job_for, lack_of, run_in_time
+from fleet.compositions.slices import Resource, parse_resource
+from fleet.compositions.status import Phase
+from fleet.compositions.synthesis.inputs import UNREADABLE, NotAllowed
+from fleet.compositions.synthesis.output import read_output
+from fleet.compositions.synthesis.revisions import out_of_step, revision_of
+from fleet.compositions.synthesis.scheduling import ignores_side_effects, reason_for
+from fleet.kube.errors import one_line
+from fleet.kube.kinds import SECRET, Obj
+
+T = TypeVar("T")
+
+_REASON_LENGTH = 1500
+_STRIDE = 20
+_END_OF_TIME = datetime.max.replace(tzinfo=UTC)
+"""By then every back-off is over."""
+
+
+async def predict(context: Context, composition: Composition, candidate: Synthesizer) -> Outcome:
+    """Raises KubeError if the server gives no answer that a synthesis could go by."""
+    meta, refs = composition.metadata, candidate.spec.refs
+    if meta.deleting:
+        return because(Verdict.SKIPPED, composition, "it is being deleted")
+    # First, since a synthesis that ends meanwhile may take these slices away.
+    slices = await context.slices.peek(meta, composition.status.current_synthesis)
+    try:
+        inputs = await context.inputs.read(composition, refs)
+    except (NotAllowed, *UNREADABLE) as error:
+        return _held_up(composition, Phase.MISSING_INPUTS, f"an input cannot be read: {error}")
+    if obstacle := _obstacle(composition, candidate, inputs):
+        return obstacle
+    job = job_for(composition, candidate, inputs, secret_values(obj for _, obj in inputs))
+    try:
+        printed = await run_in_time(context.runner, job, context.options.synthesis_timeout)
+        output = await read_output(printed, job.secrets, meta.namespace)
+    except SynthesisFailed as failure:
+        return because(Verdict.FAILS, composition, failure.results[0].message)
+    old = [resource for slice_ in slices for resource in slice_.resources]
+    new = await _patiently(parse_resource(SliceEntry(manifest=item.manifest)) for item in output.items)
+    screen = await _screen(context, composition, job.secrets, [*old, *new])
+    return outcome_of(
+        filter(None, await _patiently(compare(old, new, partial(context.identify, meta), screen)))
+    )
+
+
+def because(verdict: Verdict, composition: Composition, reason: str) -> Outcome:
+    screen = Screen(composition.metadata, Redactor(()))
+    reason = one_line(reason[:_REASON_LENGTH])
+    return Outcome(verdict, cause=screen.anonymous(reason.partition("; stderr: ")[0]), reason=Text(reason))
+
+
+def _obstacle(
+    composition: Composition, candidate: Synthesizer, inputs: Sequence[tuple[str, Obj]]
+) -> Outcome | None:
+    found = {key for key, _ in inputs}
+    for ref in candidate.spec.refs:
+        if not (ref.optional or ref.key in found):
+            return _held_up(composition, Phase.MISSING_INPUTS, lack_of(ref))
+    revisions = [revision_of(obj, key) for key, obj in inputs]
+    if out_of_step(
+        revisions, synthesizer=candidate.metadata.generation, composition=composition.metadata.generation
+    ):
+        return _held_up(composition, Phase.MISMATCHED_INPUTS, "the inputs' revisions are out of step")
+    if (
+        ignores_side_effects(composition)
+        and reason_for(composition, candidate, revisions, _END_OF_TIME) is None
+    ):
+        return because(Verdict.SKIPPED, composition, "it ignores side effects")
+    return None
+
+
+def _held_up(composition: Composition, phase: Phase, reason: str) -> Outcome:
+    """It is the candidate's fault only if the composition is not held up in that way already."""
+    shown = composition.status.simplified
+    return because(Verdict.SKIPPED if shown and shown.status == phase else Verdict.FAILS, composition, reason)
+
+
+async def _screen(
+    context: Context, composition: Composition, read: Sequence[bytes], resources: Sequence[Resource]
+) -> Screen:
+    """The stored output may hold the values of a Secret that the candidate no longer takes."""
+    stored = context.synthesizers.get("", composition.spec.synthesizer.name)
+    try:
+        earlier, lost = await context.inputs.secrets(composition, stored), False
+    except (NotAllowed, *UNREADABLE):
+        earlier, lost = [], True
+    produced = await _patiently(r.obj() for r in resources if r.kind == SECRET.kind and not r.patch)
+    plain = (s for s in produced if all(isinstance(s.get(f) or {}, dict) for f in ("data", "stringData")))
+    values = list(dict.fromkeys([*read, *secret_values([*earlier, *plain])]))
+    return Screen(composition.metadata, Redactor(values), hides_old=lost)
+
+
+async def _patiently(steps: Iterable[T]) -> list[T]:
+    """An output can have 50,000 resources, and the shard has other tenants."""
+    done: list[T] = []
+    for step in steps:
+        done.append(step)
+        if len(done) % _STRIDE == 0:
+            await asyncio.sleep(0)
+    return done
