@@ -1,5 +1,6 @@
 """The flags of the compositions controller."""
 
+import re
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -45,6 +46,12 @@ class CompositionFlags:
     migrating_field_managers: Annotated[
         list[str] | None, _flag("Field managers to take fields over from.", "NAME,...")
     ] = None
+    deletion_brake: Annotated[
+        bool, _flag("Hold a synthesis that removes too much, until it is approved.", None, "--deletion-brake")
+    ] = False
+    impersonate: Annotated[
+        str | None, _flag("Act as this ServiceAccount of each composition's namespace.", "NAME")
+    ] = None
     pods: PodFlags = field(default_factory=PodFlags)
 
     def controller(self, namespace: str) -> Controller:
@@ -79,8 +86,19 @@ class CompositionFlags:
                 composition_label_selector=_selector(self.composition_label_selector or ""),
                 remote=Cluster(self.remote_kubeconfig).resolved() if self.remote_kubeconfig else None,
                 migrating_field_managers=names(self.migrating_field_managers),
+                deletion_brake=self.deletion_brake,
+                impersonate="" if self.impersonate is None else _account(self.impersonate),
             )
         )
+
+
+def _account(text: str) -> str:
+    """An empty name is refused too: it would mean Fleet's own rights for every tenant."""
+    if len(text) > 253 or not re.fullmatch(
+        r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*", text
+    ):
+        raise UserError(f"--impersonate must be the bare name of a ServiceAccount, not {text[:80]!r}")
+    return text
 
 
 def _selector(text: str) -> str:

@@ -28,6 +28,13 @@ class Options:
     composition_label_selector: str = ""
     remote: Cluster | None = None
     migrating_field_managers: tuple[str, ...] = ()
+    deletion_brake: bool = False
+    impersonate: str = ""
+    """The name of the ServiceAccount that stands for the tenant in each namespace."""
+
+    def user_for(self, namespace: str) -> str:
+        """Whose rights a composition's inputs and resources are handled with. Empty for Fleet's own."""
+        return self.impersonate and f"system:serviceaccount:{namespace}:{self.impersonate}"
 
     def may_refer(self, origin: str, namespace: str) -> bool:
         """Whether a composition in `origin` may name an object in `namespace`."""
