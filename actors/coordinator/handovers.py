@@ -16,6 +16,8 @@ _STOP_BELOW: Final = 0.1
 """Levelling goes on past the spread that set it off, or the next bit of noise would set it off again."""
 _BATCH: Final = 256
 _PAUSE: Final = 1.0
+_REST_FACTOR: Final = 3
+_LONGEST_REST: Final = 15.0
 _COOLDOWN: Final = 120.0
 
 
@@ -27,6 +29,9 @@ class Handovers:
         self._lineup: list[str] = []
         self._levelling = False
         self._calm_since = math.inf
+        self._sent_at: float | None = None
+        """When the partitions that are still on their way set off."""
+        self._rested_at = -math.inf
 
     def plan(
         self,
@@ -49,9 +54,8 @@ class Handovers:
             self._lineup = lineup
             self._cool_at[:] = -math.inf
 
-        calm = may_move and not lagging and all(member.settled for member in members)
-        self._calm_since = min(self._calm_since, now) if calm else math.inf
-        moving = now >= self._calm_since + _PAUSE
+        self._take_pulse(members, now, steady=may_move and not lagging)
+        moving = now >= self._next_batch
         if not moving and (present != UNASSIGNED).all():
             return
         fit = {index for index, member in enumerate(seated) if member.ready and member not in lagging}
@@ -85,8 +89,7 @@ class Handovers:
 
     def due(self, now: float) -> float:
         """When the pause after the last batch ends."""
-        ends = self._calm_since + _PAUSE
-        return ends if ends > now else math.inf
+        return self._next_batch if self._next_batch > now else math.inf
 
     def deliver(self, members: Collection[Member]) -> None:
         waiting = [member for member in members if member.incoming]
@@ -98,6 +101,19 @@ class Handovers:
             free = member.incoming - (claimed - member.claimed)
             member.incoming -= free
             member.order(member.target | free)
+
+    @property
+    def _next_batch(self) -> float:
+        return max(self._calm_since + _PAUSE, self._rested_at)
+
+    def _take_pulse(self, members: Collection[Member], now: float, *, steady: bool) -> None:
+        calm = steady and all(member.settled for member in members)
+        self._calm_since = min(self._calm_since, now) if calm else math.inf
+        if self._sent_at is not None and sum(len(member.serving) for member in members) == len(EVERYTHING):
+            # What took long to list takes longer to check. Moving it on now, as to a dead shard's
+            # replacement, would make its tenants wait twice.
+            self._rested_at = now + min(_REST_FACTOR * (now - self._sent_at), _LONGEST_REST)
+            self._sent_at = None
 
     def _carry_out(
         self, seated: Sequence[Member], present: NDArray[np.int64], plan: Plan, now: float
@@ -113,6 +129,8 @@ class Handovers:
             self._cool_at[list(partitions)] = now + _COOLDOWN
         for index, partitions in arriving.items():
             seated[index].incoming |= partitions
+        if arriving:
+            self._sent_at = now
         self.moves += int(self._had_home[plan.moves].sum())
 
 

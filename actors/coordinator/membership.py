@@ -106,7 +106,8 @@ class Membership:
         members = self.members.values()
         if not self.surveyed or any(member.phase in (Phase.NEW, Phase.OUSTED) for member in members):
             return self._timing.retry
-        return min([self._timing.renew, *map(self._patience, members)])
+        # A silence is counted from the look that saw the last renewal, so a late look prolongs a failover.
+        return min([self._timing.renew / 2, *map(self._patience, members)])
 
     def lags(self, member: Member) -> bool:
         """Whether it has missed enough renewals that it should be given nothing."""

@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 _SHARD_BACKOFF: Final = Backoff(1, 60)
 _COORDINATOR_BACKOFF: Final = Backoff(0.5, 5)
 _HEALTHY_AFTER: Final = 60.0
+_START_SECONDS: Final = 60.0
 _STOP_SECONDS: Final = 10.0
 """More than the time for which an engine lets its work finish."""
 _DISMISS_SECONDS: Final = 1.0
@@ -113,7 +114,11 @@ class Supervisor:
         crashes = 0
         while self._wanted(slot):
             born, actor = self._clock.now(), self._spawn(slot)
-            proven = await actor.child.wait()
+            overdue = asyncio.get_running_loop().call_later(_START_SECONDS, _ask_after, actor)
+            try:
+                proven = await actor.child.wait()
+            finally:
+                overdue.cancel()
             self._bury(actor, proven, crashed=self._wanted(slot))
             if not self._wanted(slot):
                 return
@@ -208,4 +213,12 @@ class Supervisor:
         exited = frozenset(self.exited)
         coordinator.child.send(
             Roster(next(self._rosters), running, exited, self._shards, self._runtime.capacity)
+        )
+
+
+def _ask_after(actor: _Actor) -> None:
+    # It is left to wait, because a pending actor is what makes a Ray cluster's autoscaler add a node.
+    if actor.process is None:
+        log.warning(
+            "%s has not started yet; on a Ray cluster, check that a node has CPU to spare", actor.name
         )

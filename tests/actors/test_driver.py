@@ -66,7 +66,7 @@ async def test_a_leader_serves_the_fleet_and_a_standby_takes_over(settings, clie
             assert [await metric(each, "fleet_leader") for each in (leader, standby)] == [1, 0]
 
             pid = int((await stamps(client, namespace, 4))[0]["pid"])
-            await eventually(lambda: leader.tallies().get("sheets") == {"stamped": 4})
+            await eventually(lambda: leader.tallies().get("sheets") == {"blank": 0, "stamped": 4})
             assert await metric(leader, "fleet_sheets") == 4
             reconciles = await metric(leader, "fleet_reconcile_seconds_count")
             os.kill(pid, signal.SIGKILL)

@@ -8,6 +8,8 @@ import pytest
 from actors.coordinator.member import EVERYTHING
 from actors.ledger import DRIVER_LEASE, RELEASED
 from fleet.engine.partitions import COUNT
+from fleet.kube.errors import Unreachable
+from support.simulation.server import SimLeases
 from support.simulation.world import World
 
 
@@ -87,13 +89,37 @@ def test_a_killed_shard_is_replaced_and_only_its_partitions_move_meanwhile():
         assert {len(owned) // 10 for owned in settle(world, 3).values()} <= {33, 34}
 
 
-def test_a_frozen_shard_loses_its_partitions_when_its_lease_runs_out():
+def test_partitions_that_took_long_to_list_are_not_moved_on_at_once():
+    with World(shards=3) as world:
+        before = started(world, 3)
+        world.listing = (4, 4)
+        shard(world, 0).process.kill()
+        assert world.loop.run(5, until=lambda: served_without(world, 0, before[0]))
+        assert not world.loop.run(10, until=lambda: world.owned()[0])
+        settle(world, 3)
+
+
+@pytest.mark.parametrize("phase", np.arange(0, 2, 0.4))
+def test_a_frozen_shard_loses_its_partitions_when_its_lease_runs_out(phase):
     with World(shards=3) as world:
         before, frozen = started(world, 3), shard(world, 0)
+        world.listing = (0, 0)
+        world.loop.run(phase)
         frozen.process.frozen = True
         assert not world.loop.run(12, until=lambda: served_without(world, 0, before[0]))
-        assert world.loop.run(7, until=lambda: served_without(world, 0, before[0]))
+        assert world.loop.run(4.2, until=lambda: served_without(world, 0, before[0]))
         assert world.loop.run(3, until=lambda: frozen.process.dead)
+
+
+def test_a_shard_that_finds_no_room_is_reported_and_not_waited_for(caplog):
+    with World(shards=2) as world:
+        world.start_driver()
+        world.loop.run(0.15)
+        shard(world, 0).process.frozen = True
+        world.loop.run(70)
+        assert world.owned() == {1: EVERYTHING}
+        (warning,) = [message for message in caplog.messages if "has not started" in message]
+        assert warning.startswith("shard-0")
 
 
 def test_a_crash_looping_shard_backs_off_while_the_others_carry_its_partitions():
@@ -134,6 +160,22 @@ def test_a_long_outage_moves_nothing_and_deposes_nobody():
             world.disturb(root)
         assert world.loop.run(40, until=world.converged)
         assert (world.owned(), world.leader, len(world.spawned)) == (before, leader, 4)
+
+
+def test_a_server_that_only_answers_reads_costs_the_shards_but_needs_no_operator(monkeypatch):
+    def refuse(*arguments, **options):
+        raise Unreachable("the database is full")
+
+    with World(shards=3) as world:
+        started(world, 3)
+        shards, leader = world.living(shards=True), world.leader
+        with monkeypatch.context() as patch:
+            patch.setattr(world.server, "store", refuse)
+            patch.setattr(SimLeases, "delete", lambda self, lease: self.update(lease))
+            world.loop.run(60)
+        assert all(each.process.dead for each in shards)
+        settle(world, 3)
+        assert world.leader is leader
 
 
 @pytest.mark.parametrize(("machines", "soonest", "latest"), [(1, 0, 6), (1000, 26, 40)])

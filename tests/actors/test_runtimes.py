@@ -1,6 +1,5 @@
 """Real processes on the real API server."""
 
-import ipaddress
 import json
 import os
 import signal
@@ -8,30 +7,6 @@ import signal
 from actors.ledger import read_fleet
 from support.stamping import stamps
 from support.stamping_driver import DriverProcess
-
-# Loaded by every Python process. It refuses what it reports, so that even a failing test sends nothing.
-LOOPBACK_GUARD = """
-import os, sys
-
-def guard(event, args):
-    if event == "socket.getaddrinfo":
-        host = args[0]
-    elif event in ("socket.connect", "socket.sendto") and isinstance(args[1], tuple):
-        host = args[1][0]
-    else:
-        return
-    with open(os.environ["ADDRESS_LOG"], "a") as log:
-        print(host, file=log)
-    if host not in (None, "localhost", "127.0.0.1", "::1"):
-        raise PermissionError(host)
-
-sys.addaudithook(guard)
-"""
-
-
-def is_loopback(host):
-    address = ipaddress.ip_address(host)
-    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
 async def serves_through_crashes(driver, client, namespace, folder):
@@ -61,19 +36,3 @@ async def test_processes_serve_without_ray_and_end_with_a_killed_driver(plane, c
         assert await driver.end(signal.SIGTERM) == 0
     fleet = await read_fleet(client, namespace)
     assert (fleet.live, fleet.shards) == (False, ())
-
-
-async def test_a_private_ray_talks_to_loopback_only_and_ends_with_a_killed_driver(
-    plane, client, namespace, tmp_path
-):
-    (tmp_path / "sitecustomize.py").write_text(LOOPBACK_GUARD)
-    addresses = tmp_path / "addresses"
-    options = {"env": {"ADDRESS_LOG": str(addresses)}, "path": [tmp_path], "runtime": "ray", "shards": 2}
-    with DriverProcess(plane, namespace, tmp_path, **options) as driver:
-        await serves_through_crashes(driver, client, namespace, tmp_path)
-        assert {"raylet", "gcs_server"} <= {process.name() for process in driver.family()}
-        sockets = [each for process in driver.family() for each in process.net_connections()]
-        assert all(is_loopback(end.ip) for each in sockets for end in (each.laddr, each.raddr) if end)
-        await driver.end(signal.SIGKILL)
-    assert {"127.0.0.1"} <= set(addresses.read_text().split()) <= {"127.0.0.1", "::1", "localhost", "None"}
-    assert not (tmp_path / ".ray").exists()

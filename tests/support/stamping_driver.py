@@ -17,15 +17,14 @@ from support.waiting import eventually
 
 
 class DriverProcess:
-    def __init__(self, plane, namespace, folder, *, env=None, path=(), **settings):
+    def __init__(self, plane, namespace, folder, **settings):
         """`namespace` holds the Leases and the sheets. `folder` is the HOME and the working directory."""
         self.namespace = namespace
         self.log = folder / "driver.log"
-        path = os.pathsep.join(map(str, [*path, Path(__file__).parents[1]]))
         with self.log.open("ab") as log:
             self.process = psutil.Popen(
                 [sys.executable, "-m", __name__, plane.kubeconfig, namespace, json.dumps(settings)],
-                env=os.environ | {"HOME": str(folder), "PYTHONPATH": path} | (env or {}),
+                env=os.environ | {"HOME": str(folder), "PYTHONPATH": str(Path(__file__).parents[1])},
                 cwd=folder,
                 stdin=subprocess.DEVNULL,
                 stdout=log,

@@ -96,7 +96,7 @@ def weather(seed):
         world.noise = random.choice([0, 0.02, 0.15])
         server.flakiness = random.choice([0, 0.02, 0.1])
         world.machines = random.choice([1, 3])
-        world.listing = random.choice([0.1, 3])
+        world.listing = (0, random.choice([0.1, 3]))
         world.durations = [0.1, 0.5, 3, 8]
         world.lingering = [0.01, 0.01, 25]
         for _ in range(random.choice([1, 2])):

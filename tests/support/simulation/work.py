@@ -72,7 +72,7 @@ class SimWork:
         if self.could_write():
             self._world.claim(self, partitions)
         self.active |= partitions
-        await asyncio.sleep(self._world.random.uniform(0, self._world.listing))
+        await asyncio.sleep(self._world.random.uniform(*self._world.listing))
         await self._insist(lambda: None)
         self._sync(self._synced | partitions)
         for root in self._server.roots:

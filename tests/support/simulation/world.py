@@ -142,7 +142,8 @@ class World:
         self.noise = 0.0
         """The share of messages that are lost, and of those that are late, and of those that are repeated."""
         self.machines = 1
-        self.listing = 0.5
+        self.listing = (0, 0.5)
+        """The least and the most seconds that a gain takes."""
         self.durations = [0.1]
         self.lingering = [0.01]
         """How long an actor may outlive its driver."""
