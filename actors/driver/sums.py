@@ -41,7 +41,9 @@ class Sums:
                 totals[series] = totals.get(series, 0) + value
         families = {name: Metric(name, *about) for name, about in self._families.items()}
         for (family, name, labels), value in totals.items():
-            families[family].add_sample(name, dict(labels), value)
+            # Prometheus 2 compares a bucket's bound as text, and queries written for Go's client say "5".
+            spelled = {key: text.removesuffix(".0") if key == "le" else text for key, text in labels}
+            families[family].add_sample(name, spelled, value)
         yield from families.values()
 
     def _cumulative(self, series: _Series) -> bool:

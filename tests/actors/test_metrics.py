@@ -22,7 +22,7 @@ def test_a_dead_shards_counters_stay_and_its_gauges_go():
     board = Board()
     board.scraped("shard-0", snapshot(3))
     board.scraped("shard-1", snapshot(10))
-    assert {"done_total 13.0", "level 13.0", 'took_bucket{le="5.0"} 1.0'} <= lines(board)
+    assert {"done_total 13.0", "level 13.0", 'took_bucket{le="5"} 1.0'} <= lines(board)
     board.ended("shard-1", crashed=True)
     assert {"done_total 13.0", "level 3.0", "took_sum 13.0"} <= lines(board)
     assert not any("_created" in line for line in lines(board))
