@@ -15,7 +15,7 @@ from typing import Any, Final
 
 import psutil
 import ray
-from ray.exceptions import RayError
+from ray.exceptions import RayActorError, RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from actors.identity import Process, is_local, this_process, wait_for_exit
@@ -26,6 +26,7 @@ from actors.runtimes.ray_session import Habitat
 from actors.runtimes.runtime import Inbox, Role
 from actors.runtimes.stage import Stage
 from fleet.errors import UserError
+from fleet.kube.errors import one_line
 
 log = logging.getLogger(__name__)
 
@@ -161,7 +162,12 @@ class _Child:
                         return
                     sys.stderr.write(item) if isinstance(item, str) else self._inbox(item)
         except (RayError, psutil.Error) as error:
-            log.log(logging.DEBUG if self._place else logging.ERROR, "lost %s: %s", self._name, error)
+            if self._place:
+                log.debug("lost %s: %s", self._name, error)
+            else:
+                # Until Ray has noticed that a node is lost, it still sends replacements there.
+                level = logging.WARNING if isinstance(error, RayActorError) else logging.ERROR
+                log.log(level, "%s could not start: %s", self._name, one_line(str(error)))
 
     async def _follow(self) -> bool:
         await asyncio.wait([self._listening])
@@ -188,7 +194,8 @@ class RayClusterRuntime:
 
     def spawn(self, role: Role, inbox: Inbox) -> _Child:
         if role.slot is None:
-            here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
+            # Ray puts an actor that asks for no resources on a random node, unless the affinity is hard.
+            here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
             return _Child(role, inbox, {"num_cpus": 0, "scheduling_strategy": here})
         return _Child(role, inbox, {"num_cpus": _SHARD_CPUS, "scheduling_strategy": "SPREAD"})
 

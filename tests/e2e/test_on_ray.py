@@ -157,10 +157,9 @@ async def test_the_loss_of_one_of_two_nodes(plane):
             async with trial_on(plane) as trial:
                 await fleet.ready()
                 async with trial.steady_change():
-                    before, node = (
-                        await trial.ledger(2),
-                        [nodes.worker, *nodes.worker.children(recursive=True)],
-                    )
+                    before = await trial.ledger(2)
+                    assert before.driver.coordinator.pid in {process.pid for process in fleet.processes()}
+                    node = [nodes.worker, *nodes.worker.children(recursive=True)]
                     there = {process.pid for process in node}
                     (lost,) = [shard for shard in before.shards if shard.note.process.pid in there]
                     tenant, _ = a_tenant_and_its_shard(before, [lost.note.slot])
@@ -169,7 +168,8 @@ async def test_the_loss_of_one_of_two_nodes(plane):
                             with contextlib.suppress(psutil.NoSuchProcess):
                                 process.kill()
                     await trial.served(tenant)
-                    await trial.ledger(2, without=there)
+                    after = await trial.ledger(2, without=there)
+                assert after.driver.coordinator == before.driver.coordinator
                 assert await fleet.stop() == 0
                 assert (await trial.leases()).shards == ()
     assert "error" not in {record["level"] for record in records(fleet.logs())}

@@ -162,7 +162,7 @@ class Trial:
         return await read_fleet(self.client, "fleet-system")
 
     async def ledger(self, shards, without=()):
-        """The Leases, once that many ready shards share all partitions, and no actor has one of those pids."""
+        """The Leases, once that many ready shards share all partitions, and those pids are all gone."""
 
         async def settled():
             fleet = await self.leases()
