@@ -99,8 +99,9 @@ async def _served(client: Client, kind: Kind) -> bool:
 
 async def _lacking(client: Client, need: Need) -> str:
     verbs = await missing_rights(
-        client, need.kind, need.verbs, subresource=need.subresource, namespace=need.namespace
+        client, need.kind, need.verbs, subresource=need.subresource, namespace=need.namespace, name=need.name
     )
     resource = need.kind.resource + (f"/{need.subresource}" if need.subresource else "")
+    resource += f" named {need.name}" if need.name else ""
     where = f" in {need.namespace}" if need.namespace else ""
     return f"{', '.join(verbs)} {resource}{where}" if verbs else ""

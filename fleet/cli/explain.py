@@ -62,7 +62,7 @@ async def _ask(cluster: Cluster, remote: Cluster | None, leases: str, key: Key) 
             obj = await home.client.find(kind, namespace, key.name)
             if obj is None:
                 raise UserError(f"there is no {Key(kind.kind, namespace, key.name)}")
-            return await explain(home, site, ledger, kind, obj)
+            return await explain(home, site, ledger, kind, obj, leases)
         except KubeError as error:
             raise UserError(advice(error, home.client)) from None
 

@@ -10,6 +10,8 @@ from actors.ledger import Figures, Ledger
 from fleet.cli.columns import bar, columns
 from fleet.cli.composition_status import OWN, describe_compositions, summarize_compositions
 from fleet.cli.flux_status import describe_flux, summarize_flux
+from fleet.cli.hold_status import OWN as HOLDS
+from fleet.cli.hold_status import describe_holds, summarize_holds
 from fleet.kube.duration import format_duration
 
 _LABELS_SHOWN = 8
@@ -41,7 +43,8 @@ def summarize(ledger: Ledger, rates: Mapping[str, float] | None = None) -> dict[
         "limits": msgspec.to_builtins(figures.limits),
         "paces": msgspec.to_builtins(figures.paces),
         **summarize_compositions(figures, rates or {}),
-        **summarize_flux({name: counts for name, counts in figures.tallies.items() if name not in OWN}),
+        **summarize_holds(figures.tallies),
+        **summarize_flux({name: n for name, n in figures.tallies.items() if name not in (*OWN, *HOLDS)}),
     }
 
 
@@ -72,6 +75,7 @@ def describe(status: dict[str, Any], namespace: str) -> Iterator[str]:
         if any(counts.values()):
             yield _tally(name, counts)
     yield from describe_compositions(status)
+    yield from describe_holds(status)
     yield from describe_flux(status["flux"])
 
 

@@ -16,10 +16,12 @@ from fleet import rivven
 from fleet.cli.columns import columns
 from fleet.cli.flags import ClusterFlags, OutputFlag, flag, names
 from fleet.compositions.api import FINALIZER as ENO_FINALIZER
+from fleet.compositions.brake.hold import APPROVED
 from fleet.compositions.dependencies import REMOTE
 from fleet.compositions.symphonies.variations import MEMBER
 from fleet.custom.family import CHILD_LABEL
 from fleet.engine.owned.claims import MARKS
+from fleet.engine.pause_marks import ALL_PAUSED, PAUSED
 from fleet.engine.release import Released, Traces, release
 from fleet.errors import UserError
 from fleet.kube import lease
@@ -52,7 +54,7 @@ def command(
     It refuses while a Fleet is running, and is safe to repeat. It exits 1 if anything was left.
     """
     traces = Traces(
-        marks=MARKS | {REMOTE, MEMBER, CHILD_LABEL},
+        marks=MARKS | {REMOTE, MEMBER, CHILD_LABEL, PAUSED, ALL_PAUSED, APPROVED},
         finalizers={rivven.controller.finalizer, *names(finalizers), *([] if for_eno else [ENO_FINALIZER])},
     )
     clusters = [cluster.cluster(), *([Cluster(remote_kubeconfig).resolved()] if remote_kubeconfig else [])]

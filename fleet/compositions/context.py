@@ -47,6 +47,11 @@ class Context:
     def permits(self) -> Limit:
         return self.engine.desk.limit(SYNTHESES)
 
+    def site_for(self, composition: Meta) -> Site:
+        """With the rights that the composition's resources are read and written with."""
+        user = self.options.user_for(composition.namespace)
+        return self.site.acting_as(user) if user else self.site
+
     def identify(self, composition: Meta, item: Named) -> Identity:
         """A kind that discovery has not shown yet is taken for namespaced."""
         kind = self.site.discovery.cached(item.api_version, item.kind)

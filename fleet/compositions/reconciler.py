@@ -59,6 +59,7 @@ Observer = Callable[[Key, Composition | None, Composition | None], None]
 class CompositionReconciler(Reconciler[Composition]):
     kind = COMPOSITION
     finalizer = FINALIZER
+    cancels_on_pause = False
 
     def __init__(self, engine: Engine, options: Options, runner: Runner, site: Site) -> None:
         self.namespace = options.composition_namespace
@@ -109,6 +110,12 @@ class CompositionReconciler(Reconciler[Composition]):
     def spread_name(self, meta: Meta) -> str:
         symphony = meta.controller(SYMPHONY.kind)
         return symphony.name if symphony else meta.name
+
+    def superiors(self, root: Composition) -> tuple[Key, ...]:
+        synthesizer = Key(SYNTHESIZER.kind, "", root.spec.synthesizer.name)
+        if symphony := root.metadata.controller(SYMPHONY.kind):
+            return synthesizer, Key(SYMPHONY.kind, root.metadata.namespace, symphony.name)
+        return (synthesizer,)
 
     def is_settled(self, root: Composition) -> bool:
         return is_ready(root) and not root.metadata.deleting

@@ -16,6 +16,7 @@ from fleet.compositions.api import (
     Simplified,
     Synthesis,
 )
+from fleet.compositions.brake.hold import hold_on
 from fleet.compositions.synthesis.scheduling import OUTCOME, was_interrupted
 from fleet.kube.meta import Meta
 
@@ -28,6 +29,7 @@ class Phase(StrEnum):
     WAITING_ON_DEPENDENTS = "WaitingOnDependents"
     DELETING = "Deleting"
     MISSING_SYNTHESIZER = "MissingSynthesizer"
+    DELETION_HELD = "DeletionHeld"
     SYNTHESIS_BACKOFF = "SynthesisBackoff"
     SYNTHESIZING = "Synthesizing"
     MISSING_INPUTS = "MissingInputs"
@@ -63,6 +65,7 @@ def phase_of(meta: Meta, status: CompositionStatus, situation: Situation) -> Pha
         Phase.WAITING_ON_DEPENDENTS: meta.deleting and situation.dependencies,
         Phase.DELETING: meta.deleting,
         Phase.MISSING_SYNTHESIZER: situation.missing_synthesizer,
+        Phase.DELETION_HELD: hold_on(flight),
         Phase.SYNTHESIS_BACKOFF: flight and flight.canceled and not was_interrupted(flight),
         Phase.SYNTHESIZING: flight and not flight.canceled,
         Phase.MISSING_INPUTS: situation.missing_input,
@@ -81,7 +84,7 @@ def _error(phase: Phase, status: CompositionStatus, situation: Situation) -> str
         return situation.missing_synthesizer
     if phase is Phase.MISSING_INPUTS:
         return situation.missing_input
-    if flight and phase is Phase.SYNTHESIS_BACKOFF:
+    if flight and phase in (Phase.DELETION_HELD, Phase.SYNTHESIS_BACKOFF):
         errors = (r.message for r in flight.results if r.severity == "error" and r.tags != TIMED_OUT)
         return next(errors, "Timeout")
     shown = status.simplified or Simplified()

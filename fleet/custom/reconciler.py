@@ -31,6 +31,7 @@ from fleet.engine.owned.sighting import compact
 from fleet.engine.owned.site import Site
 from fleet.engine.owned.writing import Refused
 from fleet.engine.partitions import Key
+from fleet.engine.pauses import Paused
 from fleet.engine.queue import Priority
 from fleet.engine.reconciler import Reconciler
 from fleet.engine.roots import priority_of
@@ -139,6 +140,8 @@ class CustomReconciler(Reconciler[Root]):
         except BaseException as error:
             if task.cancelling():
                 raise asyncio.CancelledError from None
+            if isinstance(error, Paused):
+                raise  # No failure, and no back-off: the end of the pause wakes the root.
             return error
         return None
 

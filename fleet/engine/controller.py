@@ -21,6 +21,8 @@ class Need:
     verbs: tuple[str, ...]
     subresource: str = ""
     namespace: str = ""
+    name: str = ""
+    """If the verbs are needed only on objects of this name."""
 
 
 class Controller(ABC):

@@ -4,6 +4,7 @@ from fleet.compositions.api import COMPOSITION, FINALIZER, SYMPHONY, Blocker, Co
 from fleet.compositions.status import Phase
 from fleet.engine.partitions import Key
 from fleet.explain.findings import MOST_SHOWN, Cause, Finding, abridged
+from fleet.explain.holds import braked, own_pauses
 from fleet.explain.inquiry import Inquiry, held_by, if_readable
 from fleet.explain.resources import explain_resources
 from fleet.explain.synthesis import explain_synthesis
@@ -29,8 +30,14 @@ def phase_of(composition: Composition) -> str:
 
 
 async def explain_composition(inquiry: Inquiry, composition: Composition) -> list[Finding]:
-    meta, shown = composition.metadata, composition.status.simplified
+    meta, synthesizer = composition.metadata, composition.spec.synthesizer.name
     inquiry.visited.add(meta.uid)
+    pauses = await own_pauses(inquiry.home.client, COMPOSITION, meta, synthesizer)
+    return [*pauses, *braked(composition), *await _hindrances(inquiry, composition)]
+
+
+async def _hindrances(inquiry: Inquiry, composition: Composition) -> list[Finding]:
+    meta, shown = composition.metadata, composition.status.simplified
     blockers = await _blockers(inquiry, composition)
     if meta.deleting:
         foreign = held_by("it", meta, (name for name in meta.finalizers if name != FINALIZER))

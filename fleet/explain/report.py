@@ -11,6 +11,7 @@ from fleet.engine.partitions import LABEL, Key, label_of, parse_label
 from fleet.explain.compositions import explain_composition, explain_symphony, phase_of, symphony_phase
 from fleet.explain.custom import explain_custom, state_of
 from fleet.explain.findings import Cause, Finding, tree
+from fleet.explain.holds import own_pauses, wide_pauses
 from fleet.explain.inquiry import Inquiry, Place, if_readable
 from fleet.kube.kinds import Kind, Obj
 from fleet.kube.meta import Meta
@@ -37,7 +38,14 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
         yield from tree(self.causes)
 
 
-async def explain(home: Place, site: Place, ledger: Ledger | None, kind: Kind, obj: Obj) -> Report:
+async def explain(
+    home: Place,
+    site: Place,
+    ledger: Ledger | None,
+    kind: Kind,
+    obj: Obj,
+    fleet_namespace: str = "fleet-system",
+) -> Report:
     meta = msgspec.convert(obj["metadata"], Meta)
     inquiry = Inquiry(home, site, ledger.driver.figures if ledger and ledger.live and ledger.driver else None)
     ready: bool | None
@@ -55,6 +63,11 @@ async def explain(home: Place, site: Place, ledger: Ledger | None, kind: Kind, o
     partition = parse_label(meta.labels.get(LABEL))
     owner = ledger.owner(partition) if ledger and partition is not None else None
     shard = owner.name if owner and owner.live else None
+    if kind.resource != COMPOSITION.resource:
+        causes = [*await own_pauses(home.client, kind, meta), *causes]
+    wide = await wide_pauses(home.client, meta.namespace, fleet_namespace)
+    unexplained = ready is False and all(finding.cause is Cause.PENDING for finding in causes)
+    causes = [*(finding for finding in wide if unexplained or finding.cause is Cause.PAUSED), *causes]
     if ready is False and not causes:
         causes = [Finding(Cause.PENDING, "nothing holds it back now, and its status has yet to show that")]
     return Report(

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 from actors.ledger import Figures
 from fleet.compositions.api import SYNTHESIZER, Composition, InputRevision, Ref, Synthesizer, parse
+from fleet.compositions.brake.hold import hold_on
 from fleet.compositions.status import Phase
 from fleet.compositions.synthesis.revisions import out_of_step, revision_of
 from fleet.compositions.synthesis.scheduling import Reason, reason_for, retry_at, was_interrupted
@@ -96,7 +97,7 @@ def _mismatch(composition: Composition, target: Synthesizer, revisions: list[Inp
 
 def _failure(composition: Composition, now: datetime) -> list[Finding]:
     flight, due = composition.status.in_flight_synthesis, retry_at(composition)
-    if flight is None or was_interrupted(flight):
+    if flight is None or was_interrupted(flight) or hold_on(flight):
         return []
     error = next((result.message for result in flight.results if result.severity == "error"), "Timeout")
     again = f", and the next is in {format_roughly((due - now).total_seconds())}" if due and due > now else ""

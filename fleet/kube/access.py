@@ -22,7 +22,13 @@ _REVIEW = Kind(
 
 
 async def missing_rights(
-    client: Client, kind: Kind, verbs: Iterable[str], *, subresource: str = "", namespace: str = ""
+    client: Client,
+    kind: Kind,
+    verbs: Iterable[str],
+    *,
+    subresource: str = "",
+    namespace: str = "",
+    name: str = "",
 ) -> list[str]:
     """The verbs that the client may not use on the kind, in one namespace or else across all."""
 
@@ -32,6 +38,7 @@ async def missing_rights(
             "resource": kind.plural,
             "subresource": subresource,
             "namespace": namespace if kind.namespaced else "",
+            "name": name,
             "verb": verb,
         }
         review = {"spec": {"resourceAttributes": attributes}}

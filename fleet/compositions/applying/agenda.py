@@ -52,3 +52,8 @@ def after_failure(last: Note | None, state: ResourceState, sighted: int, hold: f
     failures = last.failures + 1 if last else 1
     delay = hold or RETRY.after(failures)
     return Note(state, sighted, hold=now + (hold or RETRY.first), due=now + delay, failures=failures)
+
+
+def after_pause(last: Note | None, state: ResourceState, why: str, now: float) -> Note:
+    """Due in any sweep, but the cause of none: the end of the pause wakes the composition."""
+    return Note(state, due=now, failures=last.failures if last else 1, waiting=why)

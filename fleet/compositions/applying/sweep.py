@@ -8,9 +8,9 @@ from time import monotonic
 from msgspec.structs import replace
 
 from fleet.compositions import metrics
-from fleet.compositions.api import Composition
+from fleet.compositions.api import COMPOSITION, Composition
 from fleet.compositions.applying import plan
-from fleet.compositions.applying.agenda import Agenda, after_failure, after_success
+from fleet.compositions.applying.agenda import Agenda, after_failure, after_pause, after_success
 from fleet.compositions.applying.directives import Handling, resolve
 from fleet.compositions.applying.faults import Faults, is_quiet, is_unserved
 from fleet.compositions.applying.plan import Entry, Stage
@@ -19,6 +19,7 @@ from fleet.compositions.failure import DirectiveError
 from fleet.compositions.slices import Slice
 from fleet.engine.meter import fan_out
 from fleet.engine.owned.writing import Refused
+from fleet.engine.pauses import Paused
 from fleet.kube.errors import KubeError
 
 PASS_SECONDS = 1
@@ -134,6 +135,8 @@ class Sweep:
         )
 
     def _is_spent(self) -> bool:
+        if self._context.engine.pauses.holds_back(self._key):
+            return True
         if monotonic() < self._deadline + (OVERTIME_SECONDS if self._visits < SMALL_PASS else 0):
             return False
         self._next = 0
@@ -153,6 +156,9 @@ class Sweep:
         start, last = monotonic(), self._notes.get(entry.slot)
         try:
             note = after_success(last, await visit, monotonic())
+        except Paused as pause:
+            self._set_aside(entry, pause)
+            return
         except (KubeError, Refused, DirectiveError) as error:
             if is_unserved(error) and (address := self._visitor.address(entry)):
                 self._context.site.discovery.forget(address.kind)
@@ -166,6 +172,18 @@ class Sweep:
         self._visits += 1
         if self._visits % VISITS_PER_TURN == 0:
             await asyncio.sleep(0)
+
+    def _set_aside(self, entry: Entry, pause: Paused) -> None:
+        """No failure, which could fail open. The other visits go on, or end by themselves."""
+        self._notes[entry.slot] = after_pause(
+            self._notes.get(entry.slot), entry.state, str(pause), monotonic()
+        )
+        engine = self._context.engine
+        if not engine.pauses.of(self._key):
+            message = f"{entry} is left alone, since {pause}"
+            engine.events.emit(
+                COMPOSITION, self._composition.metadata, "ResourcePaused", message, warning=False
+            )
 
     async def _save(self) -> None:
         start = 0

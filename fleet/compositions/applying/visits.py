@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from fleet.compositions import metrics
+from fleet.compositions import farewell, metrics
 from fleet.compositions.api import COMPOSITION, ResourceState
 from fleet.compositions.applying import patches, plan
 from fleet.compositions.applying.directives import Handling, resolve, valid_settings
@@ -18,11 +18,11 @@ from fleet.engine.owned.claims import Address, Owner
 from fleet.engine.owned.reading import look
 from fleet.engine.owned.removal import Removal, why_terminating
 from fleet.engine.owned.sighting import Sighting
-from fleet.engine.owned.site import until_uncontested
+from fleet.engine.owned.site import Site, until_uncontested
 from fleet.engine.owned.writing import Action, Policy, Refused, Writer, Written
 from fleet.kube.discovery import kinds_of
-from fleet.kube.errors import UnknownKind
-from fleet.kube.kinds import Kind, Obj
+from fleet.kube.errors import Forbidden, UnknownKind
+from fleet.kube.kinds import NAMESPACE, Kind, Obj
 
 OVERRIDE_ROUNDS = 4
 RESTLESS_SECONDS = 30
@@ -47,7 +47,14 @@ class Visitor:
     owner: Owner
     previous: Mapping[Identity, Entry] = field(default_factory=dict)
     """The resources of the previous synthesis, while the current one is not reconciled."""
+    site: Site = field(init=False)
     _located: dict[tuple[str, str], Kind | None] = field(default_factory=dict)
+    _home_is_going: bool | None = None
+
+    def __post_init__(self) -> None:
+        self.site = self.context.site_for(self.owner.meta)
+        if self.site.restricted:
+            self.writer = Writer(self.site, self.writer.fights)
 
     async def apply(self, entry: Entry, *, fresh: bool, first: bool) -> Outcome:
         """`fresh` asks for a look at the server, whatever the cache says.
@@ -84,24 +91,29 @@ class Visitor:
         address = await self._locate(entry)
         if address is None or plan.is_still_wanted(entry, namespaced=address.kind.namespaced):
             return gone
-        if await self._remove(entry, address, leave):
+        try:
+            if await self._remove(entry, address, leave):
+                return gone
+            version = self.sighted(entry)
+            left = await self.site.client.find(*address, metadata_only=True)
+        except Forbidden:
+            if not await self._needs_no_rights(resource, address, leave):
+                raise
             return gone
-        version = self.sighted(entry)
-        left = await self.context.site.client.find(*address, metadata_only=True)
         if left is None:
             return gone
         return Outcome(ResourceState(), poll=True, version=version, waiting=why_terminating(left))
 
     def seen(self, entry: Entry) -> Sighting | None:
         address = self.address(entry)
-        return self.context.site.inventory.get(address) if address else None
+        return self.site.inventory.get(address) if address else None
 
     def sighted(self, entry: Entry) -> int:
         """The version of the resource in the cache, or zero."""
         return seen.version if (seen := self.seen(entry)) else 0
 
     def address(self, entry: Entry) -> Address | None:
-        kind = self.context.site.discovery.cached(entry.resource.api_version, entry.resource.kind)
+        kind = self.site.discovery.cached(entry.resource.api_version, entry.resource.kind)
         return Address.of(kind, entry.target.namespace, entry.target.name) if kind else None
 
     def _handling(self, annotations: Mapping[str, str]) -> Handling:
@@ -131,7 +143,7 @@ class Visitor:
         )
 
     async def _write_overridden(self, entry: Entry, address: Address) -> Outcome:
-        site = self.context.site
+        site = self.site
         found = await site.read(address)
         live = found[1] if found else None
         obj, handling = self._overridden(entry.resource, live)
@@ -173,7 +185,7 @@ class Visitor:
 
     async def _give_up(self, entry: Entry) -> Outcome:
         if not entry.resource.patch and (address := await self._locate(entry)):
-            await removal.release(self.context.site, self.owner, address, keep_shared=False)
+            await removal.release(self.site, self.owner, address, keep_shared=False)
         # On a Patch, `deleted` records that it is still to be sent when it is switched on.
         unsent = entry.resource.patch and _is_unsent(entry.state)
         state = ResourceState(reconciled=True, ready=entry.state.ready or _now(), deleted=unsent)
@@ -181,7 +193,7 @@ class Visitor:
         return Outcome(state, poll=bool(entry.resource.directives.overrides))
 
     async def _served(self, entry: Entry) -> Address:
-        kind = await self.context.site.discovery.kind(entry.resource.api_version, entry.resource.kind)
+        kind = await self.site.discovery.kind(entry.resource.api_version, entry.resource.kind)
         return Address.of(kind, entry.target.namespace, entry.target.name)
 
     async def _locate(self, entry: Entry) -> Address | None:
@@ -191,12 +203,12 @@ class Visitor:
         except UnknownKind:
             group_kind = entry.target.group, entry.target.kind
             if group_kind not in self._located:
-                self._located[group_kind] = await self.context.site.discovery.locate(*group_kind)
+                self._located[group_kind] = await self.site.discovery.locate(*group_kind)
             kind = self._located[group_kind]
             return Address.of(kind, entry.target.namespace, entry.target.name) if kind else None
 
     async def _patch(self, entry: Entry, address: Address, fresh: bool, first: bool) -> Outcome:
-        site, state = self.context.site, entry.state
+        site, state = self.site, entry.state
         live = await site.client.find(*address)
         if live and Sighting.of(address, live).claimant == self.owner.claimant and not plan.is_owned(entry):
             await removal.release(site, self.owner, address)  # The Patch has replaced it in the output.
@@ -213,9 +225,28 @@ class Visitor:
         state = _reconciled(entry, None if skipped else live)
         return Outcome(state, poll=not state.ready, interval=interval, waiting=_waiting(entry, state, live))
 
+    async def _needs_no_rights(self, resource: Resource, address: Address, leave: bool) -> bool:
+        """Whether a deleted composition can go although its ServiceAccount is refused this resource.
+
+        It can if the resource was to stay anyway, or goes with the namespace, whose deletion is what takes
+        the RoleBindings away. Fleet's own rights never stand in.
+        """
+        meta = self.owner.meta
+        if not (self.site.restricted and meta.deleting):
+            return False
+        obj, handling = self._overridden(resource, None)
+        if leave or handling.disabled or handling.orphan or (resource.patch and not patches.deletes(obj)):
+            return True
+        place = address.name if address.kind.resource == NAMESPACE.resource else address.namespace
+        if self.context.options.remote or place != meta.namespace:
+            return False
+        if self._home_is_going is None:
+            self._home_is_going = await farewell.namespace_is_going(self.context.engine.client, place)
+        return self._home_is_going
+
     async def _remove(self, entry: Entry, address: Address, leave: bool) -> bool:
         """Whether nothing is left to wait for."""
-        site, resource = self.context.site, entry.resource
+        site, resource = self.site, entry.resource
         found = (
             await look(site, self.owner, address) if resource.directives.overrides or resource.patch else None
         )

@@ -27,6 +27,8 @@ RETRY_SECONDS = 30
 class SymphonyReconciler(Reconciler[Symphony]):
     kind = SYMPHONY
     finalizer = FINALIZER
+    leads = True
+    cancels_on_pause = False
 
     def __init__(self, engine: Engine, options: Options, compositions: Stored[Composition]) -> None:
         self.namespace = options.composition_namespace

@@ -22,6 +22,8 @@ from fleet.compositions.api import (
     Synthesis,
     Synthesizer,
 )
+from fleet.compositions.brake.hold import Hold, hold_in
+from fleet.compositions.brake.judge import judge
 from fleet.compositions.context import Context
 from fleet.compositions.failure import SynthesisFailed
 from fleet.compositions.redaction import Redactor, secret_values
@@ -35,8 +37,10 @@ from fleet.compositions.synthesis.scheduling import INTERRUPTED, in_flight
 from fleet.engine.absence import tolerating_absence
 from fleet.engine.backoff import Backoff
 from fleet.engine.partitions import Key
+from fleet.engine.pauses import Paused
 from fleet.kube.duration import format_duration
 from fleet.kube.errors import Conflict, KubeError
+from fleet.kube.meta import Meta
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +52,12 @@ CAN_LAND_SECONDS = 10
 
 class Interrupted(Exception):
     pass
+
+
+class Held(Exception):
+    def __init__(self, hold: Hold) -> None:
+        super().__init__(hold.summary)
+        self.results = hold.results()
 
 
 class Produced(NamedTuple):
@@ -97,10 +107,12 @@ class Flight:
     async def _synthesize(self, target: Synthesizer) -> tuple[Result, ...]:
         """Empty if the synthesis became the current one; else what went wrong."""
         try:
-            await self._store(await self._produce_in_time(target))
-        except Interrupted:
+            produced = await self._produce_in_time(target)
+            with self._context.engine.pauses.guarding(self._key):
+                await self._store(produced)
+        except (Interrupted, Paused):
             return (INTERRUPTED,)
-        except SynthesisFailed as failure:
+        except (SynthesisFailed, Held) as failure:
             return failure.results
         except KubeError as error:
             return SynthesisFailed(Redactor(self._secrets).head(str(error), ERROR_LENGTH)).results
@@ -112,7 +124,8 @@ class Flight:
     async def _produce_in_time(self, target: Synthesizer) -> Produced:
         limit = self._context.options.synthesis_timeout
         try:
-            if not self._interrupted:
+            # A pause that came during the dispatch found no job to interrupt.
+            if not (self._interrupted or self._context.engine.pauses.of(self._key)):
                 async with asyncio.timeout(limit) as self._deadline:
                     return await self._produce(target)
         except TimeoutError:
@@ -151,6 +164,9 @@ class Flight:
     async def _store(self, produced: Produced) -> None:
         context, meta, items = self._context, self._composition.metadata, produced.output.items
         old = await context.slices.of(meta, self._composition.status.current_synthesis)
+        hold = await judge(context, self._composition, filter(None, old), items)
+        if hold and not hold.is_approved(self._latest_meta()):
+            raise Held(hold)
         present = {context.identify(meta, item) for item in items}
         entries = [SliceEntry(manifest=item.manifest) for item in items]
         entries += tombstones(filter(None, old), present, lambda resource: context.identify(meta, resource))
@@ -208,6 +224,10 @@ class Flight:
                     log.warning("%s: cannot record the end of its synthesis: %s", self._key, error)
                 await asyncio.sleep(SETTLE.after(failures))
 
+    def _latest_meta(self) -> Meta:
+        latest = self._context.compositions.cache.get(self._key.namespace, self._key.name)
+        return (latest or self._composition).metadata
+
     def _is_flying(self, composition: Composition) -> bool:
         flight = in_flight(composition)
         return flight is not None and flight.uuid == self._synthesis.uuid
@@ -233,11 +253,15 @@ class Flight:
             result = "success"
         elif failure == (INTERRUPTED,):
             result = "interrupted"
+        elif hold := hold_in(failure):
+            result = "held"
+            self._context.engine.events.emit(
+                COMPOSITION, self._composition.metadata, "DeletionHeld", f"synthesis held: {hold.summary}"
+            )
         else:
             result = "timeout" if failure[0].tags == TIMED_OUT else "error"
             message = f"synthesis failed: {failure[0].message}"
             self._context.engine.events.emit(
                 COMPOSITION, self._composition.metadata, "SynthesisFailed", message
             )
-        metrics.SYNTHESIS_RESULTS.labels(target.metadata.name, result).inc()
-        metrics.SYNTHESIS_SECONDS.labels(target.metadata.name, result).observe(monotonic() - self._started)
+        metrics.count_synthesis(target.metadata.name, result, monotonic() - self._started)

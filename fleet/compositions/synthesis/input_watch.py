@@ -47,7 +47,6 @@ class InputWatch:
 
     def __init__(self, client: Client, kind: Kind, wake: Callable[[Key], None]) -> None:
         self.kind = kind
-        self._client = client
         self._wake = wake
         self._inputs: dict[Name, _Input] = {}
         self._out_of_sight: set[Name] = set()
@@ -77,8 +76,8 @@ class InputWatch:
             self._out_of_sight.discard(name)
             self._select()
 
-    async def revision(self, name: Name) -> InputRevision | None:
-        """Of a bound object. None if it does not exist."""
+    async def revision(self, name: Name, reader: Client) -> InputRevision | None:
+        """Of a bound object. None if it does not exist. `reader` is used if the watch cannot tell."""
         if not self._tried.is_set():
             with suppress(TimeoutError):
                 async with asyncio.timeout(PATIENCE_SECONDS):
@@ -87,13 +86,13 @@ class InputWatch:
         if not bound.known and (listed := self._listed.get(name)):
             self._take_in(name, listed, hidden=False)
         if not (bound.known and self.working):
-            await self.read(name, metadata_only=True)
+            await self.read(name, reader, metadata_only=True)
         return bound.revision
 
-    async def read(self, name: Name, *, metadata_only: bool = False) -> Obj | None:
+    async def read(self, name: Name, reader: Client, *, metadata_only: bool = False) -> Obj | None:
         cursor, bound = self._watch.version, self._inputs.get(name)
         version = bound.version if bound else 0
-        obj = await self._client.find(self.kind, *name, metadata_only=metadata_only)
+        obj = await reader.find(self.kind, *name, metadata_only=metadata_only)
         self._listed.pop(name, None)
         if obj is not None:
             self._take_in(name, revision_of(obj), hidden=_is_ours(obj), since=cursor)

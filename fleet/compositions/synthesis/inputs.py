@@ -11,10 +11,12 @@ from fleet.compositions.api import Composition, InputRevision, Ref, RefResource,
 from fleet.compositions.options import Options
 from fleet.compositions.redaction import Redactor
 from fleet.compositions.synthesis.input_watch import InputWatch
+from fleet.compositions.synthesis.revisions import revision_of
 from fleet.engine.cache import Name
 from fleet.engine.engine import Engine
 from fleet.engine.partitions import Key
 from fleet.engine.workers import end_tasks
+from fleet.kube.client import Client
 from fleet.kube.discovery import Discovery
 from fleet.kube.errors import ApiError, Forbidden, Invalid, NotFound, UnknownKind
 from fleet.kube.kinds import SECRET, Kind, Obj
@@ -24,6 +26,8 @@ ERROR_LENGTH = 500
 LONGEST_NAME = 1024
 
 UNREADABLE = (Forbidden, Invalid, NotFound, UnknownKind)
+
+_Located = tuple[InputWatch, Name]
 
 
 class NotAllowed(Exception):
@@ -73,7 +77,9 @@ class Inputs:
         self._options = options
         self._watches: dict[Kind, InputWatch] = {}
         self._tasks: list[asyncio.Task[None]] = []
-        self._bound: dict[Key, set[tuple[InputWatch, Name]]] = {}
+        self._bound: dict[Key, set[_Located]] = {}
+        self._cleared: dict[Key, dict[_Located, InputRevision | None]] = {}
+        """What each composition's ServiceAccount has last read."""
         self._unserved: dict[Ref, _Unserved] = {}
         self._failing_since: dict[Key, float] = {}
         engine.background(self._run)
@@ -82,7 +88,7 @@ class Inputs:
         """From now on, a change to any of these inputs wakes the key."""
         revisions: list[InputRevision] = []
         missing: list[str] = []
-        wanted: set[tuple[InputWatch, Name]] = set()
+        wanted: set[_Located] = set()
         failing_since = None
         for ref in target.spec.refs:
             try:
@@ -106,7 +112,7 @@ class Inputs:
             try:
                 kind = await kind_for(ref.resource, self._engine.discovery)
                 name = object_for(ref, kind, composition, self._options)
-                if name and (obj := await self._fetch(kind, name)):
+                if name and (obj := await self._fetch(kind, name, composition)):
                     found.append((ref.key, obj))
             except UNREADABLE as error:
                 if not await self._may_go_without(ref, error):
@@ -124,17 +130,36 @@ class Inputs:
             raise NotAllowed("an input Secret has changed since the synthesis")
         return [obj for _, obj in found]
 
-    def keep_only(self, key: Key, wanted: set[tuple[InputWatch, Name]]) -> None:
+    def keep_only(self, key: Key, wanted: set[_Located]) -> None:
         self._failing_since.pop(key, None)
         for watch, name in self._bound.pop(key, set()) - wanted:
             watch.unbind(name, key)
+            self._cleared.get(key, {}).pop((watch, name), None)
         if wanted:
             self._bound[key] = wanted
+        else:
+            self._cleared.pop(key, None)
 
-    async def _fetch(self, kind: Kind, name: Name) -> Obj | None:
+    async def _fetch(self, kind: Kind, name: Name, composition: Composition) -> Obj | None:
         """Starts no watch, which would outlast a preview of a synthesizer that is never applied."""
-        watch = self._watches.get(kind)
-        return await (watch.read(name) if watch else self._engine.client.find(kind, *name))
+        watch, reader = self._watches.get(kind), self._reader(composition)
+        return await (watch.read(name, reader) if watch else reader.find(kind, *name))
+
+    def _reader(self, composition: Composition) -> Client:
+        user = self._options.user_for(composition.metadata.namespace)
+        return self._engine.client.acting_as(user) if user else self._engine.client
+
+    async def _clear(
+        self, key: Key, located: _Located, revision: InputRevision | None, reader: Client
+    ) -> InputRevision | None:
+        """The watch has Fleet's rights and serves all tenants. Each learns only what it can read itself."""
+        cleared = self._cleared.setdefault(key, {})
+        if located not in cleared or cleared[located] != revision:
+            cleared.pop(located, None)
+            watch, name = located
+            obj = await watch.read(name, reader, metadata_only=True)
+            cleared[located] = revision_of(obj) if obj else None
+        return cleared[located]
 
     def _outlast(self, key: Key, error: ApiError) -> float:
         """Raises the error while it may be a blip, which is worth no status. Returns when it began.
@@ -147,7 +172,7 @@ class Inputs:
         return self._failing_since[key]
 
     async def _look_at(
-        self, key: Key, ref: Ref, composition: Composition, wanted: set[tuple[InputWatch, Name]]
+        self, key: Key, ref: Ref, composition: Composition, wanted: set[_Located]
     ) -> tuple[InputRevision | None, str]:
         """The input's revision, or else what is wrong beyond plain absence."""
         if (unserved := self._unserved.get(ref)) and (left := unserved.until - monotonic()) > 0:
@@ -166,7 +191,7 @@ class Inputs:
             return None, problem
 
     async def _follow(
-        self, key: Key, ref: Ref, composition: Composition, wanted: set[tuple[InputWatch, Name]]
+        self, key: Key, ref: Ref, composition: Composition, wanted: set[_Located]
     ) -> InputRevision | None:
         if (located := await self._locate(ref, composition)) is None:
             return None
@@ -174,8 +199,11 @@ class Inputs:
         watch.bind(name, key)
         self._bound.setdefault(key, set()).add(located)
         wanted.add(located)
+        reader = self._reader(composition)
         try:
-            revision = await watch.revision(name)
+            revision = await watch.revision(name, reader)
+            if self._options.impersonate:
+                revision = await self._clear(key, located, revision, reader)
         except NotFound:
             self._engine.discovery.forget(watch.kind)  # Its CRD is gone, or serves another version now.
             raise
@@ -183,7 +211,7 @@ class Inputs:
             self._engine.workers.wake_after(key, POLL_SECONDS)
         return revision
 
-    async def _locate(self, ref: Ref, composition: Composition) -> tuple[InputWatch, Name] | None:
+    async def _locate(self, ref: Ref, composition: Composition) -> _Located | None:
         kind = await kind_for(ref.resource, self._engine.discovery)
         if (name := object_for(ref, kind, composition, self._options)) is None:
             return None

@@ -6,6 +6,7 @@ from enum import IntEnum
 from hashlib import blake2b
 
 from fleet.compositions.api import ENO, Composition, InputRevision, Ref, Result, Synthesis, Synthesizer
+from fleet.compositions.brake.hold import hold_on
 from fleet.compositions.synthesis.revisions import IGNORE_SIDE_EFFECTS, is_change
 from fleet.engine.backoff import Backoff
 
@@ -100,7 +101,10 @@ def retry_at(composition: Composition) -> datetime | None:
     flight = composition.status.in_flight_synthesis
     if flight is None or flight.canceled is None:
         return None
-    if was_interrupted(flight):
+    hold = hold_on(flight)
+    if hold and not hold.is_approved(composition.metadata):
+        return None
+    if hold or was_interrupted(flight):
         return datetime.min.replace(tzinfo=flight.canceled.tzinfo)  # At once, whatever the clocks say.
     return flight.canceled + timedelta(seconds=RETRY.after(flight.attempts))
 

@@ -1,10 +1,11 @@
 """The cluster in which a controller keeps its resources."""
 
 import asyncio
+import copy
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from fleet.engine.engine import Engine
 from fleet.engine.owned.claims import Address, Claimant
@@ -40,9 +41,17 @@ class Site:
         self.client = engine.client
         self.discovery = engine.discovery
         self.inventory = inventory or Inventory(engine)
+        self.restricted = False
+        """Whether it acts for someone who may not be allowed to see what the inventory has."""
         self._remote = remote
         self._strays: set[str] = set()
         engine.follow(self.inventory, self._run)
+
+    def acting_as(self, user: str) -> Self:
+        """A view that reads and writes resources with that user's rights. The watches keep Fleet's own."""
+        view = copy.copy(self)
+        view.client, view.restricted = self.client.acting_as(user), True
+        return view
 
     async def read(self, address: Address) -> Found | None:
         """The resource as it is now. None proves that it is absent."""

@@ -69,9 +69,9 @@ class Written(NamedTuple):
 
 
 class Writer:
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site, fights: Fights | None = None) -> None:
         self.site = site
-        self.fights = Fights()
+        self.fights = Fights() if fights is None else fights
 
     def is_clean(self, owner: Owner, address: Address, digest: str) -> bool:
         """Whether the cache shows that `write` would have nothing to do."""
@@ -112,7 +112,7 @@ class _Write:
 
     async def attempt(self, must_read: bool) -> Written:
         policy, seen = self._policy, self._site.inventory.get(self._address)
-        if not (must_read or policy.fresh):
+        if not (must_read or policy.fresh or self._site.restricted):
             if seen is None and policy.standing is Standing.NEW:
                 return await self._create()
             if seen and seen.claimant == self._owner.claimant and (done := await self._from_cache(seen)):

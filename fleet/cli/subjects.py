@@ -1,0 +1,47 @@
+"""Objects as people name them on the command line."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Annotated
+
+from fleet.cli.flags import flag, namespace_name
+from fleet.engine.partitions import Key
+from fleet.errors import UserError
+from fleet.kube.access import advice
+from fleet.kube.client import Client, connect
+from fleet.kube.config import Cluster
+from fleet.kube.discovery import Discovery
+from fleet.kube.errors import KubeError
+from fleet.kube.kinds import Kind, Obj
+
+# Eager, so that FLEET_NAMESPACE, which is where the Leases are, does not stand for it.
+ObjectNamespace = Annotated[
+    str | None,
+    flag("Cluster", "The object's. By default the context's.", "NAME", "--namespace", "-n", is_eager=True),
+]
+
+
+def parse_subject(text: str, namespace: str | None) -> Key:
+    kind, _, name = text.strip().partition("/")
+    if not kind or name in ("", ".", "..") or "/" in name or "%" in name:
+        raise UserError(f"name the object as KIND/NAME, such as composition/web, not {text[:80]!r}")
+    return Key(kind, namespace_name("--namespace", namespace) if namespace else "", name)
+
+
+async def find_subject(client: Client, discovery: Discovery, key: Key) -> tuple[Kind, Obj]:
+    kind = await discovery.find(key.kind)
+    namespace = (key.namespace or client.namespace) if kind.namespaced else ""
+    obj = await client.find(kind, namespace, key.name)
+    if obj is None:
+        raise UserError(f"there is no {Key(kind.kind, namespace, key.name)}")
+    return kind, obj
+
+
+@asynccontextmanager
+async def advising(cluster: Cluster) -> AsyncIterator[Client]:
+    """A client whose failures end the command with one line of advice."""
+    async with connect(cluster) as client:
+        try:
+            yield client
+        except KubeError as error:
+            raise UserError(advice(error, client)) from None

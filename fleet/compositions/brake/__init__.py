@@ -1,0 +1,1 @@
+"""The deletion brake: holds a synthesis that would remove too much, until someone approves."""
