@@ -22,6 +22,8 @@ COMMANDS = {
     "status": "Show the fleet at a glance.",
     "explain": "Say why an object is not ready, or not gone.",
     "diff": "Show what a changed synthesizer would do to its compositions.",
+    "pause": "Stop every write for some objects, or for the whole fleet.",
+    "resume": "End a pause.",
     "preflight": "List what Fleet would do on a cluster, and write nothing.",
     "release": "Remove Fleet's finalizers and marks, after an uninstall.",
     "render": "Run one composition's synthesizer, and show what goes in and what comes out.",

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from fleet.compositions.api import COMPOSITION, SLICE, SYMPHONY, SYNTHESIZER
+from fleet.compositions.brake import judge as brake
 from fleet.compositions.crds import definitions
 from fleet.compositions.options import Options
 from fleet.compositions.previews.serving import Previews
@@ -17,12 +18,14 @@ from fleet.compositions.symphonies.reconciler import SymphonyReconciler
 from fleet.compositions.tallies import ROLLOUT, SYNTHESES
 from fleet.engine.controller import Controller, Need
 from fleet.engine.engine import Engine
+from fleet.engine.notices import Notices
 from fleet.engine.owned.site import Site
-from fleet.kube.kinds import CRD, NAMESPACE, SECRET, Obj
+from fleet.kube.kinds import CRD, NAMESPACE, SECRET, Kind, Obj
 
 FIELD_MANAGER = "eno"
 """Eno's own, so that a take-over leaves no field with a manager that is gone."""
 
+_SERVICE_ACCOUNT = Kind("", "v1", "ServiceAccount", "serviceaccounts")
 _READ = ("get", "list", "watch")
 
 
@@ -39,6 +42,9 @@ class Compositions(Controller):
         compositions = CompositionReconciler(engine, self.options, runners, site)
         symphonies = SymphonyReconciler(engine, self.options, compositions.stored)
         compositions.observers.append(symphonies.observe_composition)
+        compositions.observers.append(partial(brake.count_holds, engine.holds))
+        engine.holds.declare(brake.CAUSE)
+        engine.heed(Notices(engine.client, SYNTHESIZER))
         engine.background(Previews(compositions.context).run)
 
     def crds(self) -> Sequence[Obj]:
@@ -56,7 +62,12 @@ class Compositions(Controller):
             Need(NAMESPACE, _READ),
             Need(CRD, _READ),
             *self._pod_needs(),
+            *self._identity_needs(),
         ]
+
+    def _identity_needs(self) -> Sequence[Need]:
+        name, scope = self.options.impersonate, self.options.composition_namespace
+        return [Need(_SERVICE_ACCOUNT, ("impersonate",), namespace=scope, name=name)] if name else ()
 
     def _pod_needs(self) -> Sequence[Need]:
         if self.options.runners.runner != "pod":
