@@ -3,13 +3,16 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from actors.ledger import Figures
+from actors.ledger import Figures, Tallies
 from fleet.cli.columns import bar, columns
 from fleet.compositions import tallies
 from fleet.kube.duration import format_roughly
 
 ROWS = 8
-OWN = (tallies.BY_STATUS, tallies.STUCK, tallies.ROLLOUTS, tallies.ERRORS)
+OWN = (
+    *(tallies.BY_STATUS, tallies.STUCK, tallies.ROLLOUTS, tallies.ERRORS),
+    *(tallies.WAVE_STATE, tallies.WAVE, tallies.WAVE_MEMBERS, tallies.WAVE_STORIES, tallies.WAVE_COUNTS),
+)
 
 
 def summarize_compositions(figures: Figures, rates: Mapping[str, float]) -> dict[str, Any]:
@@ -20,8 +23,32 @@ def summarize_compositions(figures: Figures, rates: Mapping[str, float]) -> dict
         "compositions": dict(_largest(counts.get(tallies.BY_STATUS, {}))),
         "stuck": sum(counts.get(tallies.STUCK, {}).values()),
         "rollouts": _rollouts(figures, rates),
+        "waves": _waves(counts),
         "errors": [{"error": error, "count": count} for error, count in _largest(errors)],
     }
+
+
+def wave_counts(counts: Tallies, synthesizer: str) -> dict[str, int]:
+    """The compositions of the started waves by how they are doing, and those outside."""
+    labels = ((label.partition("/"), n) for label, n in _largest(counts.get(tallies.WAVE_MEMBERS, {})))
+    return {state: n for (name, _, state), n in labels if name == synthesizer}
+
+
+def _waves(counts: Tallies) -> list[dict[str, Any]]:
+    states, stories = (
+        dict(label.partition("/")[::2] for label in counts.get(name, {}))
+        for name in (tallies.WAVE_STATE, tallies.WAVE_STORIES)
+    )
+    return [
+        {
+            "synthesizer": name,
+            "state": state,
+            "message": stories.get(name, ""),
+            "compositions": wave_counts(counts, name),
+        }
+        for name, state in sorted(states.items(), key=lambda item: (item[1] != "Halted", item[0]))
+        if state != "Complete"
+    ]
 
 
 def _largest(counts: Mapping[str, int]) -> list[tuple[str, int]]:
@@ -30,13 +57,14 @@ def _largest(counts: Mapping[str, int]) -> list[tuple[str, int]]:
 
 def _rollouts(figures: Figures, rates: Mapping[str, float]) -> list[dict[str, Any]]:
     counts, pace = figures.tallies.get(tallies.ROLLOUTS, {}), figures.paces.get(tallies.ROLLOUT)
+    in_waves = {label.partition("/")[0] for label in figures.tallies.get(tallies.WAVE, {})}
     rollouts = []
     for label, outdated in _largest(counts):
         name, _, state = label.partition("/")
         if state != tallies.OUTDATED:
             continue
         left = outdated / rates[name] if rates.get(name, 0) > 0 else None
-        if pace and pace.interval and pace.waiting:
+        if pace and pace.interval and pace.waiting and name not in in_waves:
             # All rollouts share the slots in a mixed order, so each ends about when the last one does.
             left = pace.waiting * pace.interval
         updated = counts.get(f"{name}/{tallies.UPDATED}", 0)
@@ -58,6 +86,12 @@ def describe_compositions(status: dict[str, Any]) -> Iterator[str]:
         )
         if rest := len(rollouts[ROWS:]):
             yield f"and {rest} more"
+    if waves := status["waves"]:
+        yield ""
+        yield "Waves:"
+        yield from ("  {synthesizer} is {state}: {message}".format(**each) for each in waves[:ROWS])
+        if rest := len(waves[ROWS:]):
+            yield f"  and {rest} more"
     if errors := status["errors"][:ROWS]:
         yield ""
         yield "Commonest errors:"

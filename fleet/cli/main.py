@@ -24,6 +24,7 @@ COMMANDS = {
     "diff": "Show what a changed synthesizer would do to its compositions.",
     "pause": "Stop every write for some objects, or for the whole fleet.",
     "resume": "End a pause.",
+    "rollout": "Watch and steer a change of a synthesizer.",
     "preflight": "List what Fleet would do on a cluster, and write nothing.",
     "release": "Remove Fleet's finalizers and marks, after an uninstall.",
     "render": "Run one composition's synthesizer, and show what goes in and what comes out.",

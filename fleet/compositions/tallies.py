@@ -1,4 +1,4 @@
-"""The names under which the controller's figures reach `fleet status` and, but for ERRORS, the metrics."""
+"""The names under which figures reach `fleet status` and, unless they begin with ~, the metrics."""
 
 from typing import Final
 
@@ -6,6 +6,12 @@ BY_STATUS: Final = "fleet_compositions{status}"
 STUCK: Final = "eno_compositions_stuck_reconciling_total{synthesizer,owner}"
 ROLLOUTS: Final = "fleet_rollout_compositions{synthesizer,state}"
 ERRORS: Final = "~composition errors"
+WAVE_STATE: Final = "fleet_rollout_state{synthesizer,state}"
+WAVE: Final = "fleet_rollout_wave{synthesizer}"
+WAVE_MEMBERS: Final = "fleet_wave_compositions{synthesizer,state}"
+WAVE_STORIES: Final = "~rollouts"
+WAVE_COUNTS: Final = "~waves"
+"""From every shard to the duty that moves the waves on."""
 
 SYNTHESES: Final = "syntheses"
 """The name of the fleet-wide limit."""
@@ -14,4 +20,5 @@ ROLLOUT: Final = "rollout"
 
 UPDATED: Final = "updated"
 OUTDATED: Final = "outdated"
+OUTSIDE: Final = "outside"
 OTHER_ERRORS: Final = "other errors"

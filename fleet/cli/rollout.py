@@ -1,0 +1,139 @@
+"""`fleet rollout`."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from actors.ledger import read_fleet
+from fleet.cli.composition_status import wave_counts
+from fleet.cli.flags import ClusterFlags, OutputFlag, flag, namespace_name
+from fleet.cli.signature import flattened
+from fleet.compositions.rollouts import steering
+from fleet.compositions.rollouts.record import State
+from fleet.compositions.rollouts.settings import settings_of
+from fleet.compositions.rollouts.steering import Found
+from fleet.compositions.rollouts.story import story_of
+from fleet.errors import UserError
+from fleet.kube.access import advice
+from fleet.kube.client import Client, connect
+from fleet.kube.errors import KubeError
+from fleet.logs import printable
+
+T = TypeVar("T")
+
+REFRESH_SECONDS = 0.5
+
+command = typer.Typer(add_completion=False, help="Watch and steer a change of a synthesizer.")
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The Synthesizer.")]
+    cluster: ClusterFlags
+    namespace: Annotated[str, flag("Cluster", "Where the fleet's Leases are.", "NAME")] = "fleet-system"
+
+    def run(self, action: Callable[[Client, str, str], Awaitable[T]]) -> T:
+        namespace = namespace_name("--namespace", self.namespace)
+        kind, _, name = self.name.strip().lower().rpartition("/")
+        if kind.partition(".")[0] not in ("", "synthesizer", "synthesizers") or not name:
+            raise UserError(f"name a Synthesizer, not {self.name[:80]!r}")
+
+        async def connected() -> T:
+            async with connect(self.cluster.cluster()) as client:
+                try:
+                    return await action(client, namespace, name)
+                except KubeError as error:
+                    raise UserError(advice(error, client)) from None
+
+        return asyncio.run(connected())
+
+
+@command.command("status")
+@flattened
+def _status(
+    subject: Subject,
+    watch: Annotated[
+        bool, typer.Option("--watch", "-w", help="Follow it until it is complete or halted.")
+    ] = False,
+    output: OutputFlag = "text",
+) -> None:
+    """Show how far the waves have come. It exits 1 if they are halted."""
+
+    async def follow(client: Client, namespace: str, name: str) -> str:
+        shown = None
+        while True:
+            report = await _report(client, namespace, name)
+            if report != shown:
+                lines = map(printable, _describe(report))
+                as_json = json.dumps(report, indent=None if watch else 2)
+                print(as_json if output == "json" else "\n".join(lines), flush=True)
+            if not watch or report["state"] == State.HALTED or report["candidate"] is None:
+                return str(report["state"])
+            shown = report
+            await asyncio.sleep(REFRESH_SECONDS)
+
+    raise typer.Exit(1 if subject.run(follow) == State.HALTED else 0)
+
+
+@command.command("pause")
+@flattened
+def _pause(subject: Subject) -> None:
+    """Let the change reach no further composition. Everything else goes on."""
+    _tell(subject.run(steering.pause))
+
+
+@command.command("resume")
+@flattened
+def _resume(subject: Subject) -> None:
+    """End a pause or a halt. If the cause of a halt is still there, it halts again."""
+    _tell(subject.run(steering.resume))
+
+
+@command.command("undo")
+@flattened
+def _undo(subject: Subject) -> None:
+    """Give the Synthesizer its last good spec back, and return the changed compositions to it at once."""
+    _tell(subject.run(steering.undo))
+
+
+def _tell(found: Found) -> None:
+    story = story_of(found.rollout, settings_of(found.live.metadata.annotations))
+    print(printable(f"{found.live.metadata.name}: {story}."))
+
+
+async def _report(client: Client, namespace: str, name: str) -> dict[str, Any]:
+    (live, _, rollout), ledger = (
+        await steering.look_up(client, namespace, name),
+        await read_fleet(client, namespace),
+    )
+    settings = settings_of(live.metadata.annotations)
+    counts = ledger.driver.figures.tallies if ledger.live and ledger.driver else {}
+    return {
+        "synthesizer": name,
+        "state": rollout.state.value,
+        "message": story_of(rollout, settings),
+        "good": rollout.good.generation if rollout.good else None,
+        "candidate": rollout.candidate.generation if rollout.candidate else None,
+        "wave": rollout.wave,
+        "waves": None if settings.problem else len(settings.waves),
+        "problem": settings.problem,
+        "running": ledger.live,
+        "compositions": wave_counts(counts, name) if rollout.candidate else {},
+    }
+
+
+def _describe(report: dict[str, Any]) -> Iterator[str]:
+    yield f"{report['synthesizer']} is {report['state']}: {report['message']}."
+    if report["candidate"]:
+        good = f"generation {report['good']}" if report["good"] else "unknown, so other compositions wait"
+        yield f"Last good version: {good}"
+    if counts := report["compositions"]:
+        yield "Compositions: " + ", ".join(f"{count} {state}" for state, count in counts.items())
+    if report["problem"] and report["problem"] not in report["message"]:
+        yield f"Changes are held: {report['problem']}"
+    if not report["running"]:
+        yield "No fleet is running."

@@ -1,0 +1,110 @@
+"""What the shards report of a rollout, as labels of one tally, and what their sum says.
+
+A label names the resourceVersion of the record that it answers, and each shard says which partitions it has
+counted. So a sum that lacks a partition, has one twice, or is older than the record is never taken for a count.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from hashlib import blake2b
+from typing import Final
+
+from fleet.compositions.api import Composition
+from fleet.compositions.rollouts.order import bucket_of, rank_of
+from fleet.compositions.rollouts.record import Filed, Rollout
+from fleet.compositions.rollouts.standing import Standing, is_changed, latest_generation, takes_part
+from fleet.engine import partitions
+
+COVERED: Final = "covered"
+BORN: Final = "born"
+EXAMPLE: Final = "example"
+
+
+@dataclass
+class Count:
+    inside: Counter[Standing] = field(default_factory=Counter)
+    """The started waves."""
+    newcomers: Counter[Standing] = field(default_factory=Counter)
+    """The present wave alone."""
+    outside: Counter[int] = field(default_factory=Counter)
+    witnesses: Counter[int] = field(default_factory=Counter)
+    """By bucket: all that are beyond the cut-off, and those of them whose health would count."""
+    behind: Counter[Standing] = field(default_factory=Counter)
+    """Before the first wave, those that lack the candidate."""
+    born_by: int = 0
+    examples: dict[Standing, str] = field(default_factory=dict)
+
+    @property
+    def total(self) -> int:
+        return self.inside.total() + self.outside.total()
+
+
+def prefix_of(filed: Filed) -> str:
+    return f"{filed.synthesizer}/{filed.resource_version}/"
+
+
+def coverage(held: Iterable[int]) -> int:
+    """A sum that is, but for a chance of one in 2**40, that of no other collection of partitions."""
+    return sum(_weights()[partition] for partition in held if partition != partitions.CLUSTER)
+
+
+def labels_of(rollout: Rollout, composition: Composition, standing: Standing) -> tuple[str, ...]:
+    assert rollout.candidate is not None
+    if not takes_part(rollout, composition):
+        return ()
+    generation = rollout.candidate.generation
+    lacking = latest_generation(composition) != generation
+    if rollout.undoing:
+        changed = is_changed(rollout, composition, generation)
+        return (f"inside/{Standing.PENDING if lacking else Standing.HEALTHY}",) if changed else ()
+    rank = rank_of(rollout, composition.metadata.uid)
+    if rank <= rollout.cutoff:
+        return (f"{'new' if rank > rollout.floor else 'inside'}/{standing}",)
+    # A halt can last for days, and every report would carry all the buckets.
+    bucket = 0 if rollout.halt else bucket_of(rank, rollout.cutoff)
+    label = f"{'witness' if standing.is_witness else 'outside'}/{bucket}"
+    return (label, f"behind/{standing}") if lacking and not rollout.wave else (label,)
+
+
+def count_of(filed: Filed, totals: Mapping[str, int]) -> Count | None:
+    """None unless every partition has been counted exactly once, for this very state of the record."""
+    prefix = prefix_of(filed)
+    if totals.get(prefix + COVERED) != _everything():
+        return None
+    count = Count()
+    for label, number in totals.items():
+        if number and label.startswith(prefix):
+            what, _, detail = label.removeprefix(prefix).partition("/")
+            _add(count, what, detail, number)
+    return count
+
+
+def _add(count: Count, what: str, detail: str, number: int) -> None:
+    if what in ("inside", "new"):
+        count.inside[Standing(detail)] += number
+    if what == "new":
+        count.newcomers[Standing(detail)] += number
+    if what in ("outside", "witness"):
+        count.outside[int(detail)] += number
+    if what == "witness":
+        count.witnesses[int(detail)] += number
+    if what == "behind":
+        count.behind[Standing(detail)] += number
+    if what == BORN:
+        count.born_by = max(count.born_by, int(detail))
+    if what == EXAMPLE:
+        standing, _, name = detail.partition("/")
+        count.examples[Standing(standing)] = name
+
+
+@cache
+def _weights() -> list[int]:
+    digests = (blake2b(str(partition).encode(), digest_size=5) for partition in range(partitions.COUNT))
+    return [int.from_bytes(digest.digest()) for digest in digests]
+
+
+@cache
+def _everything() -> int:
+    return sum(_weights())

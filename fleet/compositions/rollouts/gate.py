@@ -1,0 +1,203 @@
+"""What a shard's reconciles ask about waves and freezes, and who is woken when the answer changes."""
+
+import asyncio
+from collections.abc import Iterable
+from datetime import datetime
+
+from fleet.compositions.api import COMPOSITION, SYNTHESIZER, Composition, Synthesizer
+from fleet.compositions.context import Context
+from fleet.compositions.rollouts import settings
+from fleet.compositions.rollouts.course import Course, course_of, verdict_of
+from fleet.compositions.rollouts.duty import Duty
+from fleet.compositions.rollouts.freeze import FREEZE
+from fleet.compositions.rollouts.freezes import Freezes
+from fleet.compositions.rollouts.hold import Hold, Why
+from fleet.compositions.rollouts.record import LABEL, Filed, parse_record, record_name
+from fleet.compositions.rollouts.rolls import Rolls
+from fleet.compositions.rollouts.standing import (
+    BEFORE,
+    current_generation,
+    is_changed,
+    is_healthy,
+    mark_of,
+    marked_healthy,
+)
+from fleet.compositions.status import Situation
+from fleet.compositions.synthesis.scheduling import Reason
+from fleet.engine.cache import Cache, Source
+from fleet.engine.index import Index
+from fleet.engine.notices import Annotations
+from fleet.engine.partitions import CLUSTER, Key
+from fleet.engine.queue import Priority
+from fleet.kube.kinds import CONFIG_MAP, NAMESPACE
+from fleet.kube.meta import Meta
+
+
+class Gate:
+    def __init__(self, context: Context, users: Index[str, Key]) -> None:
+        """`users` has the compositions of each synthesizer."""
+        self._context = context
+        self._engine = engine = context.engine
+        self._users = users
+        self._records: Cache[Filed] = engine.share(
+            Cache(
+                engine.client,
+                CONFIG_MAP,
+                lambda obj, _: parse_record(obj),
+                self._record_changed,
+                namespace=engine.namespace,
+                labels=LABEL,
+            )
+        )
+        self.freezes = Freezes(self._freeze_changed)
+        self._rolls = Rolls(context, users, self.freezes, self._filed)
+        self._duty = Duty(engine, context.synthesizers, self._records, self.freezes)
+        self._held: dict[Key, Hold] = {}
+        self._changed_freezes: set[Key] = set()
+        engine.namespaces.observers.append(self._namespace_changed)
+        engine.background(self.freezes.run)
+        engine.background(self._rolls.run)
+        engine.duty(self._duty.run)
+        for why in Why:
+            engine.holds.declare(why.value)
+
+    def course(self, composition: Composition) -> Course:
+        return self._course(composition, self._filed(composition.spec.synthesizer.name))
+
+    def version_in_force(self, composition: Composition) -> Synthesizer | None:
+        """The one that produced its output. None if there are waves and that one is not known."""
+        name, generation = composition.spec.synthesizer.name, current_generation(composition)
+        live, filed = self._context.synthesizers.get("", name), self._filed(name)
+        if live is None or settings.WAVES not in live.metadata.annotations:
+            return live
+        if generation == live.metadata.generation:
+            return live
+        version = filed.rollout.version(generation) if filed and filed.rollout else None
+        return version.target(live) if version else None
+
+    async def admit(self, composition: Composition, course: Course, situation: Situation) -> Composition:
+        """Before the candidate can change its status, note the health that its status would not show."""
+        meta = composition.metadata
+        if not (course.joins or BEFORE in meta.annotations):
+            return composition
+        filed = self._filed(composition.spec.synthesizer.name)
+        rollout, mark = filed and filed.rollout, None
+        if rollout and rollout.candidate:
+            if not course.joins or marked_healthy(rollout, composition) is not None:
+                return composition
+            healthy = is_healthy(composition) or is_changed(
+                rollout, composition, rollout.candidate.generation
+            )
+            if healthy and situation.allows_synthesis:
+                return composition
+            mark = mark_of(rollout, healthy=healthy)
+        return await self._context.compositions.patch(meta, {"annotations": {BEFORE: mark}})
+
+    def reason(
+        self, key: Key, composition: Composition, course: Course, situation: Situation, now: datetime
+    ) -> Reason | None:
+        """Why a synthesis is to start, if nothing holds it."""
+        inputs = situation.inputs if situation.allows_synthesis else None
+        reason, hold = verdict_of(course, composition, inputs, now)
+        self._hold(key, hold)
+        return reason
+
+    async def check(self, key: Key, composition: Composition) -> None:
+        await self._rolls.check(key, composition)
+
+    def observe(self, key: Key, old: Composition | None, new: Composition | None) -> None:
+        if new is None or new.metadata.deleting:
+            self._hold(key, None)
+        self._rolls.observe(key, old, new)
+
+    def observe_pause(self, key: Key) -> None:
+        if key.kind == COMPOSITION.kind:
+            self._rolls.refresh(key)
+
+    def observe_synthesizer(self, old: Synthesizer | None, new: Synthesizer | None) -> None:
+        either = new or old
+        assert either is not None
+        name = either.metadata.name
+        self.freezes.observe(
+            Key(SYNTHESIZER.kind, "", name), new.metadata.annotations.get(FREEZE) if new else None
+        )
+        if any(each and settings.WAVES in each.metadata.annotations for each in (old, new)):
+            self._duty.observe(name, old, new)
+            self._rolls.recount(name)
+            if _settings(old) != _settings(new):
+                self._wake(self._users[name])
+
+    def _filed(self, synthesizer: str) -> Filed | None:
+        return self._records.get(self._engine.namespace, record_name(synthesizer))
+
+    def _course(self, composition: Composition, filed: Filed | None) -> Course:
+        name = composition.spec.synthesizer.name
+        freeze = self.freezes.of(composition.metadata.namespace, name)
+        return course_of(self._context.synthesizers.get("", name), filed, composition, freeze)
+
+    def _hold(self, key: Key, hold: Hold | None) -> None:
+        if (before := self._held.get(key)) == hold:
+            return
+        if before:
+            del self._held[key]
+            self._engine.holds.clear(key, before.why.value)
+        if hold:
+            self._held[key] = hold
+            self._engine.holds.set(key, hold.why.value, hold.message)
+
+    def _record_changed(self, old: Filed | None, new: Filed | None, source: Source) -> None:
+        either = new or old
+        assert either is not None
+        self._duty.stir(either.synthesizer)
+        self._rolls.recount(either.synthesizer)
+        before, after = (f and f.rollout and (f.rollout.confirming, f.rollout.halt) for f in (old, new))
+        for key in self._users[either.synthesizer]:
+            if composition := self._context.compositions.cache.get(key.namespace, key.name):
+                course = self._course(composition, new)
+                if course != self._course(composition, old):
+                    self._engine.workers.wake(key, Priority.FRESH if course.urgent else Priority.RESYNC)
+                elif BEFORE in composition.metadata.annotations or (
+                    before != after and self._rolls.relapses.polls(key)
+                ):
+                    self._engine.workers.wake(key, Priority.RESYNC)
+
+    def _namespace_changed(self, name: str, old: Annotations, new: Annotations, source: Source) -> None:
+        if old.get(FREEZE) != new.get(FREEZE):
+            self.freezes.observe(Key(NAMESPACE.kind, "", name), new.get(FREEZE))
+
+    def _freeze_changed(self, subject: Key, hold: Hold | None) -> None:
+        if not self._changed_freezes:
+            asyncio.get_running_loop().call_soon(self._review_freezes)
+        self._changed_freezes.add(subject)
+        if CLUSTER not in self._engine.active:
+            return  # Every shard sees it, and one tells of it.
+        if subject.kind == NAMESPACE.kind:
+            kind, meta = NAMESPACE, self._engine.namespaces.meta(subject.name)
+        else:
+            live = self._context.synthesizers.get("", subject.name)
+            kind, meta = SYNTHESIZER, live.metadata if live else Meta()
+        if meta.uid:
+            invalid = hold is not None and hold.why is Why.INVALID
+            reason = "InvalidFreeze" if invalid else "Frozen" if hold else "Thawed"
+            message = hold.message if hold else f"{subject} is no longer frozen"
+            self._engine.events.emit(kind, meta, reason, message, warning=invalid)
+
+    def _review_freezes(self) -> None:
+        """One pass for all the windows that open in one minute, instead of an index by namespace."""
+        subjects, self._changed_freezes = self._changed_freezes, set()
+        namespaces = {subject.name for subject in subjects if subject.kind == NAMESPACE.kind}
+        keys = [key for s in subjects if s.kind == SYNTHESIZER.kind for key in self._users[s.name]]
+        if namespaces:
+            names = (name for name, _ in self._context.compositions.cache.items())
+            keys += [Key(COMPOSITION.kind, *name) for name in names if name[0] in namespaces]
+        for key in keys:
+            self._rolls.refresh(key)
+        self._wake(keys)
+
+    def _wake(self, keys: Iterable[Key]) -> None:
+        for key in keys:
+            self._engine.workers.wake(key, Priority.RESYNC)
+
+
+def _settings(synthesizer: Synthesizer | None) -> list[str | None]:
+    return [synthesizer.metadata.annotations.get(name) for name in settings.ALL] if synthesizer else []

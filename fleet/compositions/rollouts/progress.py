@@ -1,0 +1,183 @@
+"""The next state of a rollout: from the live Synthesizer, the count of its compositions, and the time."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Final
+
+from msgspec.structs import replace
+
+from fleet.compositions.api import Synthesizer
+from fleet.compositions.rollouts.count import Count
+from fleet.compositions.rollouts.order import EVERYBODY, widened
+from fleet.compositions.rollouts.record import Rollout, Version
+from fleet.compositions.rollouts.settings import Settings
+from fleet.compositions.rollouts.standing import Standing
+from fleet.kube.duration import format_duration
+
+MOST_SUPERSEDED: Final = 3
+ALL_HELD: Final = "every composition that could try the change next is frozen or paused"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Moment:
+    now: datetime
+    on_duty_since: datetime
+    """Time in which no Fleet ran must not use up a deadline."""
+    freeze: str = ""
+    """Why the synthesizer is frozen."""
+    failing_lasts: bool = False
+    """Whether there has been too much trouble, of the kind that may pass, for too long."""
+
+
+def begun(live: Synthesizer, earlier: Synthesizer | None) -> Rollout:
+    """For a synthesizer without a record. `earlier` is its version before this, if that was seen."""
+    return Rollout(
+        uid=live.metadata.uid,
+        first=earlier.metadata.generation + 1 if earlier else live.metadata.generation,
+        good=Version.of(earlier, presumed=True) if earlier else None,
+        candidate=Version.of(live),
+    )
+
+
+def edited(rollout: Rollout, live: Synthesizer) -> Rollout:
+    """An edit starts again from the first wave, and ends a halt. It does not end a pause."""
+    newest = rollout.candidate or rollout.good
+    if newest and live.metadata.generation <= newest.generation:
+        return rollout
+    reached = (rollout.candidate,) if rollout.candidate and (rollout.wave or rollout.undoing) else ()
+    return Rollout(
+        uid=rollout.uid,
+        first=rollout.first,
+        good=rollout.good,
+        former=rollout.former,
+        candidate=Version.of(live),
+        superseded=(*rollout.superseded, *reached)[-MOST_SUPERSEDED:],
+        paused=rollout.paused,
+    )
+
+
+def has_too_much_trouble(settings: Settings, count: Count) -> bool:
+    return count.inside[Standing.FAILED] + count.inside[Standing.FAILING] > _allowed(settings, count)
+
+
+def advanced(rollout: Rollout, settings: Settings, count: Count, moment: Moment) -> Rollout:
+    if rollout.candidate is None or rollout.halt:
+        return rollout
+    if rollout.undoing:
+        return _undoing(rollout, settings, count, moment)
+    if not rollout.wave and _has_nobody_to_try(rollout, count):
+        return _completed(rollout, presumed=bool(count.behind))
+    if not settings.problem and (halt := _failures(settings, count, moment)):
+        return _stopped(rollout, halt=halt)
+    waiting = settings.problem or moment.freeze or (ALL_HELD if _is_starved(count) else "")
+    if waiting or rollout.paused:
+        return _stopped(rollout, waiting=waiting)
+    if not rollout.wave:
+        return _next_wave(replace(rollout, born_by=count.born_by), settings, count, moment.now)
+    rollout = replace(rollout, waiting="", started=rollout.started or moment.now)
+    witnessed = any(standing.is_witness for standing in count.newcomers)
+    if (cutoff := _filled(rollout, settings, count, witnessed=witnessed)) != rollout.cutoff:
+        return replace(_unhealthy(rollout, moment.now), cutoff=cutoff)
+    return _judged(rollout, settings, count, moment)
+
+
+def _judged(rollout: Rollout, settings: Settings, count: Count, moment: Moment) -> Rollout:
+    now = moment.now
+    if count.inside[Standing.PENDING] or has_too_much_trouble(settings, count):
+        rollout = _unhealthy(rollout, now)
+        if not _is_overdue(rollout, settings, moment):
+            return rollout
+        late = _some(count, (Standing.PENDING, Standing.FAILING), "not ready")
+        return _stopped(rollout, halt=f"{late} after {format_duration(settings.deadline)}")
+    if count.inside[Standing.UNCHECKED]:
+        return rollout
+    if settings.soak and not rollout.confirming:
+        since = rollout.healthy_since or now
+        return replace(
+            rollout, healthy_since=since, confirming=(now - since).total_seconds() >= settings.soak
+        )
+    return _next_wave(rollout, settings, count, now) if count.outside else _completed(rollout)
+
+
+def _next_wave(rollout: Rollout, settings: Settings, count: Count, now: datetime) -> Rollout:
+    """In a small fleet some waves add nobody, and those are left out."""
+    later = range(rollout.wave + 1, len(settings.waves))
+    reached = count.inside.total()
+    wave = next((n for n in later if settings.waves[n - 1].at_least(count.total) > reached), None)
+    rollout = replace(_stopped(rollout), wave=wave or len(settings.waves), floor=rollout.cutoff, started=now)
+    return replace(rollout, cutoff=_filled(rollout, settings, count, witnessed=False))
+
+
+def _filled(rollout: Rollout, settings: Settings, count: Count, *, witnessed: bool) -> int:
+    """A wave that lacks anyone whose health counts would prove nothing, so it grows until it has one."""
+    if rollout.wave >= len(settings.waves):
+        return EVERYBODY
+    lacking = settings.waves[rollout.wave - 1].at_least(count.total) - count.inside.total()
+    return max(
+        widened(rollout.cutoff, count.outside, lacking),
+        widened(rollout.cutoff, count.witnesses, 0 if witnessed else 1),
+    )
+
+
+def _undoing(rollout: Rollout, settings: Settings, count: Count, moment: Moment) -> Rollout:
+    rollout = replace(rollout, started=rollout.started or moment.now)
+    if count.inside[Standing.PENDING] and not _is_overdue(rollout, settings, moment):
+        return rollout
+    assert rollout.good is not None
+    # With nothing to go back to, an undo that is run twice does no more than one.
+    return replace(_completed(rollout, presumed=rollout.good.presumed), former=None)
+
+
+def _has_nobody_to_try(rollout: Rollout, count: Count) -> bool:
+    """Where waves are new, a few broken stragglers must not call in question what all others run."""
+    stragglers = count.behind.keys() == {Standing.EXEMPT} and count.behind.total() < count.total / 2
+    return not count.behind or (rollout.good is None and stragglers)
+
+
+def _is_starved(count: Count) -> bool:
+    has_witness = count.witnesses or any(standing.is_witness for standing in count.newcomers)
+    return bool(count.newcomers[Standing.HELD]) and not has_witness
+
+
+def _failures(settings: Settings, count: Count, moment: Moment) -> str:
+    kinds = (Standing.FAILED, Standing.FAILING) if moment.failing_lasts else (Standing.FAILED,)
+    allowed = _allowed(settings, count)
+    if sum(count.inside[kind] for kind in kinds) <= allowed:
+        return ""
+    return _some(count, kinds, "failed") + (f", and {allowed} may" if allowed else "")
+
+
+def _allowed(settings: Settings, count: Count) -> int:
+    return settings.max_failures.at_most(count.inside.total())
+
+
+def _some(count: Count, kinds: tuple[Standing, ...], what: str) -> str:
+    number = sum(count.inside[kind] for kind in kinds)
+    example = next((count.examples[kind] for kind in kinds if kind in count.examples), "")
+    named = f" ({'such as ' * (number > 1)}{example})" if example else ""
+    return f"{number} of {count.inside.total()} {what}{named}"
+
+
+def _is_overdue(rollout: Rollout, settings: Settings, moment: Moment) -> bool:
+    since = max(rollout.started or moment.now, moment.on_duty_since)
+    return (moment.now - since).total_seconds() > settings.deadline
+
+
+def _unhealthy(rollout: Rollout, now: datetime) -> Rollout:
+    """The soak starts again, and the time that it took does not count against the deadline."""
+    return replace(_stopped(rollout), started=now) if rollout.healthy_since else rollout
+
+
+def _stopped(rollout: Rollout, *, waiting: str = "", halt: str = "") -> Rollout:
+    return replace(rollout, waiting=waiting, halt=halt, started=None, healthy_since=None, confirming=False)
+
+
+def _completed(rollout: Rollout, *, presumed: bool = False) -> Rollout:
+    assert rollout.candidate is not None
+    return Rollout(
+        uid=rollout.uid,
+        first=rollout.candidate.generation + 1,
+        good=replace(rollout.candidate, presumed=presumed),
+        former=rollout.good,
+        paused=rollout.paused,
+    )

@@ -1,0 +1,166 @@
+"""The stored state of one synthesizer's rollouts: a ConfigMap in the fleet's namespace."""
+
+from datetime import datetime
+from enum import StrEnum
+from hashlib import blake2b
+from typing import Final, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from fleet.compositions.api import Synthesizer, SynthesizerSpec
+from fleet.kube.client import Client
+from fleet.kube.kinds import CONFIG_MAP, Obj
+from fleet.kube.meta import Record
+
+LABEL: Final = "fleet.reconciler/rollout-record"
+FORMAT: Final = "1"
+NOBODY: Final = -1
+"""The cut-off before the first wave."""
+
+_PREFIX: Final = "fleet-rollout-"
+_LONGEST_NAME: Final = 253
+
+
+class Version(Record, frozen=True):
+    generation: int
+    spec: SynthesizerSpec
+    presumed: bool = False
+    """It was in use before there were waves, so those that lag behind it still get it under the cooldown."""
+
+    @staticmethod
+    def of(synthesizer: Synthesizer, *, presumed: bool = False) -> "Version":
+        return Version(synthesizer.metadata.generation, synthesizer.spec, presumed)
+
+    def target(self, live: Synthesizer) -> Synthesizer:
+        """The Synthesizer as it was then."""
+        if self.generation == live.metadata.generation:
+            return live
+        return replace(live, metadata=replace(live.metadata, generation=self.generation), spec=self.spec)
+
+
+class State(StrEnum):
+    COMPLETE = "Complete"
+    PROGRESSING = "Progressing"
+    SOAKING = "Soaking"
+    WAITING = "Waiting"
+    PAUSED = "Paused"
+    HALTED = "Halted"
+    UNDOING = "Undoing"
+
+
+class Rollout(Record, frozen=True):
+    uid: str
+    first: int
+    """The first generation that is not known to be good."""
+    good: Version | None = None
+    """None if the waves were switched on after a change, when the spec before it was already lost."""
+    former: Version | None = None
+    """What was good before that, for an undo of a rollout that is complete."""
+    candidate: Version | None = None
+    superseded: tuple[Version, ...] = ()
+    """Candidates that a further edit replaced. Compositions that have one keep it until their wave."""
+    born_by: int = 0
+    """Compositions created after this second, by the API server's clock, are in no wave."""
+    wave: int = 0
+    """From 1. At 0 the compositions are being counted."""
+    floor: int = NOBODY
+    cutoff: int = NOBODY
+    """The started waves are the ranks up to `cutoff`, and the present one is those above `floor`."""
+    started: datetime | None = None
+    """From when the deadline runs. None while it does not."""
+    healthy_since: datetime | None = None
+    confirming: bool = False
+    """The soak is over, and every shard is asked once more."""
+    waiting: str = ""
+    halt: str = ""
+    paused: bool = False
+
+    def is_undone_by(self, generation: int, spec: SynthesizerSpec) -> bool:
+        return self.good is not None and generation > self.good.generation and spec == self.good.spec
+
+    @property
+    def undoing(self) -> bool:
+        candidate = self.candidate
+        return candidate is not None and self.is_undone_by(candidate.generation, candidate.spec)
+
+    @property
+    def state(self) -> State:
+        holds = {
+            State.UNDOING: self.undoing,
+            State.HALTED: self.halt,
+            State.PAUSED: self.paused,
+            State.COMPLETE: self.candidate is None,
+            State.WAITING: self.waiting,
+            State.SOAKING: self.healthy_since,
+        }
+        return next((state for state, true in holds.items() if true), State.PROGRESSING)
+
+    def version(self, generation: int) -> Version | None:
+        known = (self.candidate, self.good, *self.superseded, self.former)
+        return next((version for version in known if version and version.generation == generation), None)
+
+
+class Filed(NamedTuple):
+    """A record as it was read."""
+
+    synthesizer: str
+    resource_version: str
+    rollout: Rollout | None
+    """None if it is damaged, or in a format that this version of Fleet does not know."""
+
+    def of(self, live: Synthesizer) -> Rollout | None:
+        """What was recorded of an earlier Synthesizer of that name does not count."""
+        return self.rollout if self.rollout and self.rollout.uid == live.metadata.uid else None
+
+    @property
+    def problem(self) -> str:
+        if self.rollout:
+            return ""
+        name = record_name(self.synthesizer)
+        return f"the ConfigMap {name} is damaged, or from a newer Fleet; delete it to start afresh"
+
+
+def record_name(synthesizer: str) -> str:
+    if len(name := _PREFIX + synthesizer) <= _LONGEST_NAME:
+        return name
+    return f"{name[:200].rstrip('.-')}-{blake2b(name.encode(), digest_size=8).hexdigest()}"
+
+
+def parse_record(obj: Obj) -> Filed:
+    meta, data = obj["metadata"], obj.get("data") or {}
+    synthesizer = data.get("synthesizer", "")
+    if record_name(synthesizer) != meta["name"]:
+        return Filed(meta["name"].removeprefix(_PREFIX), meta["resourceVersion"], None)
+    try:
+        known = data.get("format") == FORMAT
+        rollout = msgspec.json.decode(data.get("rollout", ""), type=Rollout) if known else None
+    except msgspec.DecodeError:
+        rollout = None
+    return Filed(synthesizer, meta["resourceVersion"], rollout)
+
+
+def record_object(namespace: str, filed: Filed) -> Obj:
+    """To write it is conditional on `filed.resource_version`."""
+    metadata = {"namespace": namespace, "name": record_name(filed.synthesizer), "labels": {LABEL: "true"}}
+    return {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": metadata
+        | ({"resourceVersion": filed.resource_version} if filed.resource_version else {}),
+        "data": {
+            "format": FORMAT,
+            "synthesizer": filed.synthesizer,
+            "rollout": msgspec.json.format(msgspec.json.encode(filed.rollout)).decode(),
+        },
+    }
+
+
+def is_record(obj: Obj) -> bool:
+    """`fleet release` takes the label off, which makes a record void."""
+    return LABEL in (obj["metadata"].get("labels") or ())
+
+
+async def read_record(client: Client, namespace: str, synthesizer: str) -> Filed | None:
+    found = await client.find(CONFIG_MAP, namespace, record_name(synthesizer))
+    return parse_record(found) if found and is_record(found) else None

@@ -1,0 +1,69 @@
+"""One shard's count of the compositions in one rollout."""
+
+from collections import Counter, OrderedDict
+from sys import intern
+
+from fleet.compositions.api import Composition
+from fleet.compositions.rollouts.count import BORN, COVERED, EXAMPLE, coverage, labels_of, prefix_of
+from fleet.compositions.rollouts.record import Filed, Rollout
+from fleet.compositions.rollouts.standing import Standing, born
+from fleet.engine.partitions import Key
+
+_TROUBLES = (Standing.FAILED, Standing.FAILING, Standing.PENDING)
+
+
+class Roll:
+    """Good for one state of the record and one set of partitions. When either changes, another replaces it."""
+
+    def __init__(self, tally: Counter[str], filed: Filed, rollout: Rollout, held: frozenset[int]) -> None:
+        self.rollout = rollout
+        self.held = held
+        self._tally = tally
+        self._prefix = prefix_of(filed)
+        self._labels: dict[Key, tuple[str, ...]] = {}
+        self._troubled: dict[Standing, OrderedDict[Key, None]] = {each: OrderedDict() for each in _TROUBLES}
+        self._born = 0
+        self._add(COVERED, coverage(held))
+        self._add(f"{BORN}/0", 1)
+
+    def count(self, key: Key, composition: Composition, standing: Standing) -> None:
+        labels = tuple(map(intern, labels_of(self.rollout, composition, standing)))
+        if labels == self._labels.get(key, ()):
+            return
+        self.remove(key)
+        if not labels:
+            return
+        self._labels[key] = labels
+        for label in labels:
+            self._add(label, 1)
+        if not self.rollout.wave and born(composition) > self._born:
+            self._add(f"{BORN}/{self._born}", -1)
+            self._born = born(composition)
+            self._add(f"{BORN}/{self._born}", 1)
+        if standing in _TROUBLES and labels[0].startswith(("new/", "inside/")):
+            self._troubled[standing][key] = None
+            if len(self._troubled[standing]) == 1:
+                self._cite(standing, 1)
+
+    def remove(self, key: Key) -> None:
+        for label in self._labels.pop(key, ()):
+            self._add(label, -1)
+        for standing, keys in self._troubled.items():
+            if key in keys:
+                self._cite(standing, -1)
+                del keys[key]
+                self._cite(standing, 1)
+
+    def close(self) -> None:
+        for label in [label for label in self._tally if label.startswith(self._prefix)]:
+            del self._tally[label]
+
+    def _cite(self, standing: Standing, change: int) -> None:
+        if first := next(iter(self._troubled[standing]), None):
+            self._add(f"{EXAMPLE}/{standing}/{first.namespace}/{first.name}", change)
+
+    def _add(self, label: str, change: int) -> None:
+        label = self._prefix + label
+        self._tally[label] += change
+        if not self._tally[label]:
+            del self._tally[label]

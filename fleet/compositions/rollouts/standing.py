@@ -1,0 +1,108 @@
+"""How one composition is doing in a rollout, by its stored state."""
+
+from enum import StrEnum
+from typing import Final
+
+from fleet.compositions.api import Composition
+from fleet.compositions.rollouts.record import Rollout
+from fleet.compositions.status import Phase
+from fleet.compositions.synthesis.scheduling import ignores_side_effects, was_interrupted
+
+BEFORE: Final = "fleet.reconciler/before-rollout"
+"""On a composition whose status will no longer show what its health was when its wave came."""
+
+
+class Standing(StrEnum):
+    HEALTHY = "healthy"
+    PENDING = "pending"
+    UNCHECKED = "unchecked"
+    """It has been ready, and its shard has yet to see whether it still is."""
+    FAILING = "failing"
+    """A write is refused, or a resource is no longer ready. Either may pass."""
+    FAILED = "failed"
+    EXEMPT = "unhealthy-before"
+    HELD = "held"
+
+    @property
+    def is_witness(self) -> bool:
+        """Whether it can yet show that the candidate works."""
+        return self in (Standing.HEALTHY, Standing.PENDING, Standing.UNCHECKED, Standing.FAILING)
+
+
+def latest_generation(composition: Composition) -> int:
+    """Of the synthesizer that was last run for it, or zero."""
+    latest = composition.status.in_flight_synthesis or composition.status.current_synthesis
+    return latest.observed_synthesizer_generation if latest else 0
+
+
+def current_generation(composition: Composition) -> int:
+    current = composition.status.current_synthesis
+    return current.observed_synthesizer_generation if current else 0
+
+
+def born(composition: Composition) -> int:
+    created = composition.metadata.creation_timestamp
+    return int(created.timestamp()) if created else 0
+
+
+def takes_part(rollout: Rollout, composition: Composition) -> bool:
+    if composition.metadata.deleting or ignores_side_effects(composition):
+        return False
+    return latest_generation(composition) > 0 and (not rollout.wave or born(composition) <= rollout.born_by)
+
+
+def is_changed(rollout: Rollout, composition: Composition, newest: int) -> bool:
+    """Whether a version that is not known to be good has reached it.
+
+    A generation above `newest` is that of an earlier Synthesizer of the same name.
+    """
+    generations = latest_generation(composition), current_generation(composition)
+    return any(rollout.first <= generation <= newest for generation in generations)
+
+
+def is_healthy(composition: Composition) -> bool:
+    status = composition.status
+    shown = status.simplified
+    if shown is None or shown.error or not (status.current_synthesis and status.current_synthesis.ready):
+        return False
+    return shown.status in (Phase.READY, Phase.SYNTHESIZING)
+
+
+def mark_of(rollout: Rollout, *, healthy: bool) -> str:
+    return f"{'healthy' if healthy else 'unhealthy'} {rollout.uid}/{rollout.first}"
+
+
+def marked_healthy(rollout: Rollout, composition: Composition) -> bool | None:
+    """None without a mark from this rollout."""
+    mark = composition.metadata.annotations.get(BEFORE)
+    return next((h for h in (True, False) if mark == mark_of(rollout, healthy=h)), None) if mark else None
+
+
+def standing_of(rollout: Rollout, composition: Composition, *, held: bool) -> Standing:
+    """`held` says that something other than the rollout keeps changes from it."""
+    assert rollout.candidate is not None
+    generation, was_healthy = rollout.candidate.generation, marked_healthy(rollout, composition)
+    has_candidate = latest_generation(composition) == generation
+    if held and not (has_candidate and current_generation(composition) == generation):
+        return Standing.HELD
+    if was_healthy is None:
+        was_healthy = is_changed(rollout, composition, generation) or is_healthy(composition)
+    if not was_healthy:
+        return Standing.EXEMPT
+    return _outcome(composition, generation) if has_candidate else Standing.PENDING
+
+
+def _outcome(composition: Composition, generation: int) -> Standing:
+    status = composition.status
+    flight, error = status.in_flight_synthesis, status.simplified and status.simplified.error
+    if flight and flight.canceled and not was_interrupted(flight):
+        return Standing.FAILED
+    if current_generation(composition) != generation:
+        # A retry shows the error of the attempt before it.
+        return Standing.FAILED if flight and flight.attempts > 1 and error else Standing.PENDING
+    if error:
+        return Standing.FAILING
+    # The one before counts too, or a large fleet, in which some tenant always has a change, would never pass.
+    syntheses = status.current_synthesis, status.previous_synthesis
+    ready = any(s and s.ready and s.observed_synthesizer_generation == generation for s in syntheses)
+    return Standing.HEALTHY if ready else Standing.PENDING

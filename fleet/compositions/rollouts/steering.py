@@ -1,0 +1,123 @@
+"""What an operator can do to a rollout. It needs no running Fleet."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from fleet.compositions.api import SYNTHESIZER, Synthesizer, parse
+from fleet.compositions.rollouts.order import EVERYBODY
+from fleet.compositions.rollouts.progress import edited
+from fleet.compositions.rollouts.record import Filed, Rollout, read_record, record_object
+from fleet.compositions.rollouts.settings import WAVES, settings_of
+from fleet.errors import UserError
+from fleet.kube.client import Client
+from fleet.kube.errors import Conflict
+from fleet.kube.kinds import CONFIG_MAP
+
+ATTEMPTS = 20
+UNDONE = "an undo has begun; if this lasts, run it again"
+
+
+class Found(NamedTuple):
+    live: Synthesizer
+    filed: Filed
+    rollout: Rollout
+    """As it is with the latest edit, which the record may still lack."""
+
+
+async def look_up(client: Client, namespace: str, name: str) -> Found:
+    # In this order, the record cannot be ahead of the Synthesizer.
+    filed = await read_record(client, namespace, name)
+    if (obj := await client.find(SYNTHESIZER, "", name)) is None:
+        raise UserError(f"there is no Synthesizer {name}")
+    live = parse(obj, Synthesizer)
+    if WAVES not in live.metadata.annotations:
+        raise UserError(f"Synthesizer {name} has no waves, since it lacks the annotation {WAVES}")
+    if filed and filed.problem:
+        raise UserError(filed.problem)
+    if filed is None or (rollout := filed.of(live)) is None:
+        raise UserError(
+            f"no fleet has recorded Synthesizer {name} in the namespace {namespace} yet; "
+            "is one running, or is it in another --namespace?"
+        )
+    return Found(live, filed, edited(rollout, live))
+
+
+async def pause(client: Client, namespace: str, name: str) -> Found:
+    return await _amend(client, namespace, name, lambda found: _at_rest(found.rollout, paused=True))
+
+
+async def resume(client: Client, namespace: str, name: str) -> Found:
+    def resumed(found: Found) -> Rollout:
+        rollout = found.rollout
+        return (
+            replace(_at_rest(rollout, paused=False), halt="") if rollout.paused or rollout.halt else rollout
+        )
+
+    return await _amend(client, namespace, name, resumed)
+
+
+async def undo(client: Client, namespace: str, name: str) -> Found:
+    """Gives the Synthesizer its last good spec back. The halt before it keeps the bad one from becoming good."""
+    for _ in range(ATTEMPTS):
+        found = await _amend(client, namespace, name, _recalled)
+        if found.rollout.undoing:
+            return found
+        assert found.rollout.good is not None
+        # A patch of the spec as a whole: a merge would keep what only the bad version has.
+        steps = [
+            {
+                "op": "replace",
+                "path": "/metadata/resourceVersion",
+                "value": found.live.metadata.resource_version,
+            },
+            {"op": "replace", "path": "/spec", "value": msgspec.to_builtins(found.rollout.good.spec)},
+        ]
+        try:
+            live = parse(await client.patch(SYNTHESIZER, "", name, steps), Synthesizer)
+        except Conflict:
+            continue
+        return Found(live, found.filed, edited(found.rollout, live))
+    raise _contested(name)
+
+
+def _recalled(found: Found) -> Rollout:
+    rollout, name = found.rollout, found.live.metadata.name
+    if rollout.undoing:
+        return rollout
+    if rollout.candidate is None and rollout.former:
+        rollout = Rollout(
+            uid=rollout.uid,
+            first=rollout.former.generation + 1,
+            good=rollout.former,
+            candidate=rollout.good,
+            wave=len(settings_of(found.live.metadata.annotations).waves),
+            born_by=2**40,
+            cutoff=EVERYBODY,
+            paused=rollout.paused,
+        )
+    if rollout.candidate is None or rollout.good is None:
+        raise UserError(f"no earlier good version of {name} is on record; apply the spec that you want")
+    return replace(_at_rest(rollout, paused=rollout.paused), halt=UNDONE)
+
+
+def _at_rest(rollout: Rollout, *, paused: bool) -> Rollout:
+    return replace(rollout, paused=paused, started=None, healthy_since=None, confirming=False)
+
+
+async def _amend(client: Client, namespace: str, name: str, change: Callable[[Found], Rollout]) -> Found:
+    for _ in range(ATTEMPTS):
+        found = await look_up(client, namespace, name)
+        rollout = change(found)
+        try:
+            await client.replace(CONFIG_MAP, record_object(namespace, found.filed._replace(rollout=rollout)))
+        except Conflict:
+            continue
+        return found._replace(rollout=rollout)
+    raise _contested(name)
+
+
+def _contested(name: str) -> UserError:
+    return UserError(f"the rollout of {name} changed under each of {ATTEMPTS} attempts; try again")

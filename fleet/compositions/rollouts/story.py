@@ -1,0 +1,52 @@
+"""A rollout in words."""
+
+from typing import NamedTuple
+
+from fleet.compositions.rollouts.record import Rollout, State
+from fleet.compositions.rollouts.settings import Settings
+from fleet.kube.duration import format_duration
+
+
+class News(NamedTuple):
+    reason: str
+    warning: bool = False
+
+
+_NEWS = {
+    State.COMPLETE: News("RolloutComplete"),
+    State.WAITING: News("RolloutWaiting", warning=True),
+    State.PAUSED: News("RolloutPaused"),
+    State.HALTED: News("RolloutHalted", warning=True),
+    State.UNDOING: News("RolloutUndoing"),
+}
+
+
+def story_of(rollout: Rollout, settings: Settings) -> str:
+    state = rollout.state
+    if rollout.candidate is None:
+        rest = "; the next change will wait" if rollout.paused else ""
+        return f"generation {rollout.first - 1} is the last good version{rest}"
+    subject = f"generation {rollout.candidate.generation}"
+    if state is State.UNDOING and rollout.good:
+        return f"{subject} restores generation {rollout.good.generation}"
+    of = "" if settings.problem else f" of {max(len(settings.waves), rollout.wave)}"
+    wave = f"wave {rollout.wave}{of}" if rollout.wave else ""
+    where = f"in {wave}" if wave else "before its first wave"
+    return {
+        State.HALTED: f"{subject} is halted{f' in {wave}' if wave else ''}: {rollout.halt}",
+        State.PAUSED: f"{subject} is paused {where}",
+        State.WAITING: f"{subject} waits {where}: {rollout.waiting}",
+        State.SOAKING: f"{subject} is healthy in {wave}, and soaks for {format_duration(settings.soak)}",
+    }.get(state, f"{subject} is in {wave}" if wave else f"{subject} is about to start its first wave")
+
+
+def news_of(old: Rollout | None, new: Rollout | None) -> News | None:
+    """What is worth an Event."""
+    if old is None or new is None:
+        return None
+    if new.state in _NEWS:
+        return _NEWS[new.state] if (new.state, new.waiting) != (old.state, old.waiting) else None
+    if new.wave > old.wave:
+        return News("WaveStarted")
+    stood_still = old.state in (State.HALTED, State.PAUSED, State.WAITING)
+    return News("RolloutResumed") if stood_still and old.candidate == new.candidate else None
