@@ -18,6 +18,8 @@ from fleet.cli.flags import ClusterFlags, OutputFlag, flag, names
 from fleet.compositions.api import FINALIZER as ENO_FINALIZER
 from fleet.compositions.brake.hold import APPROVED
 from fleet.compositions.dependencies import REMOTE
+from fleet.compositions.rollouts.record import LABEL as ROLLOUT_RECORD
+from fleet.compositions.rollouts.standing import BEFORE
 from fleet.compositions.symphonies.variations import MEMBER
 from fleet.custom.family import CHILD_LABEL
 from fleet.engine.owned.claims import MARKS
@@ -54,7 +56,7 @@ def command(
     It refuses while a Fleet is running, and is safe to repeat. It exits 1 if anything was left.
     """
     traces = Traces(
-        marks=MARKS | {REMOTE, MEMBER, CHILD_LABEL, PAUSED, ALL_PAUSED, APPROVED},
+        marks=MARKS | {REMOTE, MEMBER, CHILD_LABEL, PAUSED, ALL_PAUSED, APPROVED, BEFORE, ROLLOUT_RECORD},
         finalizers={rivven.controller.finalizer, *names(finalizers), *([] if for_eno else [ENO_FINALIZER])},
     )
     clusters = [cluster.cluster(), *([Cluster(remote_kubeconfig).resolved()] if remote_kubeconfig else [])]

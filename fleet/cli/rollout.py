@@ -9,6 +9,7 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from actors.ledger import read_fleet
+from fleet.cli import approve
 from fleet.cli.composition_status import wave_counts
 from fleet.cli.flags import ClusterFlags, OutputFlag, flag, namespace_name
 from fleet.cli.signature import flattened
@@ -98,6 +99,9 @@ def _resume(subject: Subject) -> None:
 def _undo(subject: Subject) -> None:
     """Give the Synthesizer its last good spec back, and return the changed compositions to it at once."""
     _tell(subject.run(steering.undo))
+
+
+command.command("approve")(flattened(approve.command))
 
 
 def _tell(found: Found) -> None:

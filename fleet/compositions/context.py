@@ -1,6 +1,6 @@
 """What the parts of the compositions controller share within one shard."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -42,10 +42,18 @@ class Context:
     inputs: Inputs
     runner: Runner
     site: Site
+    in_force: Callable[[Composition], Synthesizer | None] | None = None
+    """Where rollouts are known, it finds the version that produced a composition's output."""
 
     @property
     def permits(self) -> Limit:
         return self.engine.desk.limit(SYNTHESES)
+
+    def producer(self, composition: Composition) -> Synthesizer | None:
+        """Its refs say which of the current synthesis's inputs were Secrets."""
+        if self.in_force:
+            return self.in_force(composition)
+        return self.synthesizers.get("", composition.spec.synthesizer.name)
 
     def site_for(self, composition: Meta) -> Site:
         """With the rights that the composition's resources are read and written with."""

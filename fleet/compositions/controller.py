@@ -20,7 +20,7 @@ from fleet.engine.controller import Controller, Need
 from fleet.engine.engine import Engine
 from fleet.engine.notices import Notices
 from fleet.engine.owned.site import Site
-from fleet.kube.kinds import CRD, NAMESPACE, SECRET, Kind, Obj
+from fleet.kube.kinds import CONFIG_MAP, CRD, NAMESPACE, SECRET, Kind, Obj
 
 FIELD_MANAGER = "eno"
 """Eno's own, so that a take-over leaves no field with a manager that is gone."""
@@ -61,6 +61,7 @@ class Compositions(Controller):
             *(Need(kind, ("update",), "status", scope) for kind in (COMPOSITION, SLICE, SYMPHONY)),
             Need(NAMESPACE, _READ),
             Need(CRD, _READ),
+            Need(CONFIG_MAP, (*_READ, "create", "update", "delete"), namespace=self.options.namespace),
             *self._pod_needs(),
             *self._identity_needs(),
         ]

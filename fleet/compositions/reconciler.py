@@ -26,6 +26,8 @@ from fleet.compositions.census import Census
 from fleet.compositions.context import Context
 from fleet.compositions.dependencies import Dependencies, is_ready
 from fleet.compositions.options import Options
+from fleet.compositions.rollouts.course import Course
+from fleet.compositions.rollouts.gate import Gate
 from fleet.compositions.runners.job import Runner
 from fleet.compositions.slice_store import SliceStore
 from fleet.compositions.slices import Slice
@@ -83,13 +85,15 @@ class CompositionReconciler(Reconciler[Composition]):
             inputs=Inputs(engine, options),
             runner=runner,
             site=site,
+            in_force=lambda composition: self._gate.version_in_force(composition),
         )
         self._writer = Writer(site)
-        self._dispatcher = Dispatcher(self._context)
         self._dependencies = Dependencies(self._context)
         self._watchdog = Watchdog(engine, options.watchdog_threshold)
         self._users: Index[str, Key] = Index()
         """The compositions of each synthesizer."""
+        self._gate: Gate = Gate(self._context, self._users)
+        self._dispatcher = Dispatcher(self._context, self._gate)
         self._agendas: dict[Key, Agenda] = {}
         self._queued_since: dict[Key, float] = {}
         self._next_sweep: dict[Key, float] = {}
@@ -98,6 +102,7 @@ class CompositionReconciler(Reconciler[Composition]):
             self._dependencies.observe,
             self._watchdog.observe,
             self._census.observe,
+            self._gate.observe,
         ]
 
     @property
@@ -131,6 +136,7 @@ class CompositionReconciler(Reconciler[Composition]):
         try:
             if root and not root.metadata.deleting:
                 await self._maintain(key, root)
+                await self._gate.check(key)
             else:
                 self._dispatcher.stand_down(key)
                 self._context.inputs.keep_only(key, set())
@@ -150,11 +156,12 @@ class CompositionReconciler(Reconciler[Composition]):
 
     async def _maintain(self, key: Key, composition: Composition) -> None:
         composition = await self._dependencies.advertise(composition)
-        target = self._target(composition)
-        situation = await assess(self._context, self._dependencies, key, composition, target)
+        course = self._gate.course(composition)
+        situation = await self._assess(key, composition, course)
         if not self._is_latest(key, composition):
             return  # What changed it has woken the key.
-        queued = await self._dispatcher.consider(key, composition, target, situation)
+        composition = await self._gate.admit(composition, course, situation)
+        queued = await self._dispatcher.consider(key, composition, course, situation)
         if self._is_resting(key):
             return
         current = stored = composition.status.current_synthesis
@@ -162,6 +169,11 @@ class CompositionReconciler(Reconciler[Composition]):
             current, situation = await self._apply(key, composition, stored, situation)
         if not self._is_patient(key, queued) or current != stored:
             await self._report(key, composition, current, situation)
+
+    async def _assess(self, key: Key, composition: Composition, course: Course) -> Situation:
+        situation = await assess(self._context, self._dependencies, key, composition, course.target)
+        held_without_version = course.live and not course.target
+        return changed(situation, missing_synthesizer="") if held_without_version else situation
 
     async def _apply(
         self, key: Key, composition: Composition, current: Synthesis, situation: Situation
@@ -295,6 +307,7 @@ class CompositionReconciler(Reconciler[Composition]):
 
     def _synthesizer_changed(self, old: Synthesizer | None, new: Synthesizer | None, source: Source) -> None:
         self._census.observe_synthesizer(old, new)
+        self._gate.observe_synthesizer(old, new)
         either = new or old
         versions = {s and (s.metadata.uid, s.metadata.generation) for s in (old, new)}
         if either and len(versions) > 1:

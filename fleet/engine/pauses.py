@@ -58,6 +58,8 @@ class Pauses:
         self._refused: set[Key] = set()
         self._review_is_due = False
         self._all_changed = asyncio.Event()
+        self.observers: list[Callable[[Key], None]] = []
+        """Each is told of a root whose pause has begun, changed or ended."""
         self.is_spokesman: Callable[[], bool] = lambda: False
         """Whether this is the one shard that tells of what all shards see."""
 
@@ -182,6 +184,8 @@ class Pauses:
         if before == after:
             return
         _put(self._held, key, after)
+        for observer in self.observers:
+            observer(key)
         if after:
             self._holds.set(key, CAUSE, after)
             self._roots.halt(key)

@@ -29,6 +29,7 @@ class Inquiry:
     """Where the resources of compositions are applied."""
     figures: Figures | None
     """None unless a fleet is known to run."""
+    fleet_namespace: str = "fleet-system"
     visited: set[str] = field(default_factory=set)
     """The uids that have been explained. Dependencies can form cycles and diamonds."""
 

@@ -47,7 +47,8 @@ async def explain(
     fleet_namespace: str = "fleet-system",
 ) -> Report:
     meta = msgspec.convert(obj["metadata"], Meta)
-    inquiry = Inquiry(home, site, ledger.driver.figures if ledger and ledger.live and ledger.driver else None)
+    figures = ledger.driver.figures if ledger and ledger.live and ledger.driver else None
+    inquiry = Inquiry(home, site, figures, fleet_namespace)
     ready: bool | None
     if kind.resource == COMPOSITION.resource:
         composition = parse(obj, Composition)

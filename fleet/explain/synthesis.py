@@ -5,13 +5,15 @@ from datetime import UTC, datetime
 from actors.ledger import Figures
 from fleet.compositions.api import SYNTHESIZER, Composition, InputRevision, Ref, Synthesizer, parse
 from fleet.compositions.brake.hold import hold_on
+from fleet.compositions.rollouts.course import verdict_of
 from fleet.compositions.status import Phase
 from fleet.compositions.synthesis.revisions import out_of_step, revision_of
-from fleet.compositions.synthesis.scheduling import Reason, reason_for, retry_at, was_interrupted
+from fleet.compositions.synthesis.scheduling import Reason, retry_at, was_interrupted
 from fleet.compositions.tallies import ROLLOUT, SYNTHESES
 from fleet.engine.partitions import Key
 from fleet.explain.findings import Cause, Finding, since
 from fleet.explain.inquiry import Inquiry
+from fleet.explain.rollouts import find_course, held
 from fleet.kube.duration import format_duration, format_roughly
 from fleet.kube.errors import ApiError, UnknownKind
 
@@ -37,7 +39,9 @@ async def explain_synthesis(inquiry: Inquiry, composition: Composition, *, block
             else "it names no synthesizer, and a labelSelector selects none"
         )
         return [Finding(Cause.MISSING_SYNTHESIZER, why)]
-    target = parse(found, Synthesizer)
+    course, notes = await find_course(inquiry, composition, parse(found, Synthesizer))
+    if (target := course.target) is None:
+        return [*_failure(composition, datetime.now(UTC)), *held(course, course.hold), *notes]
     looks = [await _input(inquiry, composition, ref) for ref in target.spec.refs]
     revisions = [look for look in looks if isinstance(look, InputRevision)]
     obstacles = [look for look in looks if isinstance(look, Finding)] or _mismatch(
@@ -46,11 +50,11 @@ async def explain_synthesis(inquiry: Inquiry, composition: Composition, *, block
     flight = composition.status.in_flight_synthesis
     if flight and not flight.canceled:
         running = f"attempt {flight.attempts or 1} of its synthesis has run for {since(flight.initialized)}"
-        return [Finding(Cause.SYNTHESIZING, running), *obstacles]
+        return [Finding(Cause.SYNTHESIZING, running), *obstacles, *held(course, course.hold), *notes]
     now = datetime.now(UTC)
-    reason = None if obstacles or blocked else reason_for(composition, target, revisions, now)
-    waits = [] if reason is None else [_wait(reason, inquiry.figures)]
-    return [*_failure(composition, now), *obstacles, *waits]
+    reason, hold = verdict_of(course, composition, None if obstacles or blocked else revisions, now)
+    waits = [] if reason is None else [_wait(reason, inquiry.figures, paced=not course.moves)]
+    return [*_failure(composition, now), *obstacles, *waits, *held(course, hold), *notes]
 
 
 async def _input(inquiry: Inquiry, composition: Composition, ref: Ref) -> InputRevision | Finding | None:
@@ -108,10 +112,10 @@ def _failure(composition: Composition, now: datetime) -> list[Finding]:
     ]
 
 
-def _wait(reason: Reason, figures: Figures | None) -> Finding:
+def _wait(reason: Reason, figures: Figures | None, *, paced: bool) -> Finding:
     pace = figures.paces.get(ROLLOUT) if figures else None
     limit = figures.limits.get(SYNTHESES) if figures else None
-    if reason.deferred and pace and pace.interval:
+    if paced and reason.deferred and pace and pace.interval:
         every = format_duration(pace.interval)
         queue = f"one is given every {every} (--rollout-cooldown), and {pace.waiting} wait"
         return Finding(Cause.SLOT, f"{_DUE[reason]}, and it waits for a rollout slot: {queue}")

@@ -83,7 +83,7 @@ class Faults:
         if self._redactor is None:
             resources = (entry.resource for entry in self._entries)
             secrets = [_flattened(r.obj()) for r in resources if r.kind == SECRET.kind]
-            target = self._context.synthesizers.get("", self._composition.spec.synthesizer.name)
+            target = self._context.producer(self._composition)
             try:
                 secrets += await self._context.inputs.secrets(self._composition, target)
             except (KubeError, NotAllowed):

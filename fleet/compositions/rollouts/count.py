@@ -1,7 +1,7 @@
 """What the shards report of a rollout, as labels of one tally, and what their sum says.
 
 A label names the resourceVersion of the record that it answers, and each shard says which partitions it has
-counted. So a sum that lacks a partition, has one twice, or is older than the record is never taken for a count.
+counted. So a sum that lacks a partition, has one twice, or is older than the record never counts.
 """
 
 from collections import Counter

@@ -52,7 +52,8 @@ def course_of(
         and rollout.is_undone_by(generation, live.spec)
         and is_changed(rollout, composition, generation)
     ):
-        return Course(live, live, moves=follows and latest != generation, urgent=True)
+        returns = follows and latest != generation
+        return Course(live, live, moves=returns, urgent=returns)
     if latest == generation:
         return Course(live, live, freeze=freeze)
     if not rollout:

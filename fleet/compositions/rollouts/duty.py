@@ -57,7 +57,7 @@ class Duty:
         self._records = records
         self._freezes = freezes
         self._earlier: dict[str, Synthesizer] = {}
-        """The version before a change that came with the annotation, or so soon after it that no record has it."""
+        """The version before a change that came with the annotation, or before any record was written."""
         self._cases: dict[str, _Case] = {}
         self._open: set[str] | None = None
         """The synthesizers to look at. None in a shard that is not on duty."""
@@ -161,9 +161,10 @@ class Duty:
         version = replaced.resource_version if replaced else ""
         if replaced is None and (taken := await client.find(CONFIG_MAP, *self._place(name))):
             if is_record(taken):
-                return self._records.remember(taken)
+                self._records.remember(taken)
+                return
             version = taken["metadata"]["resourceVersion"]
-        return await self._store(Filed(name, version, begun(live, self._earlier.get(name))))
+        await self._store(Filed(name, version, begun(live, self._earlier.get(name))))
 
     async def _store(self, filed: Filed) -> None:
         write = self._engine.client.replace if filed.resource_version else self._engine.client.create

@@ -55,6 +55,7 @@ class Gate:
         self._held: dict[Key, Hold] = {}
         self._changed_freezes: set[Key] = set()
         engine.namespaces.observers.append(self._namespace_changed)
+        engine.pauses.observers.append(self._pause_changed)
         engine.background(self.freezes.run)
         engine.background(self._rolls.run)
         engine.duty(self._duty.run)
@@ -102,15 +103,15 @@ class Gate:
         self._hold(key, hold)
         return reason
 
-    async def check(self, key: Key, composition: Composition) -> None:
-        await self._rolls.check(key, composition)
+    async def check(self, key: Key) -> None:
+        await self._rolls.check(key)
 
     def observe(self, key: Key, old: Composition | None, new: Composition | None) -> None:
         if new is None or new.metadata.deleting:
             self._hold(key, None)
         self._rolls.observe(key, old, new)
 
-    def observe_pause(self, key: Key) -> None:
+    def _pause_changed(self, key: Key) -> None:
         if key.kind == COMPOSITION.kind:
             self._rolls.refresh(key)
 
@@ -150,14 +151,14 @@ class Gate:
         assert either is not None
         self._duty.stir(either.synthesizer)
         self._rolls.recount(either.synthesizer)
-        before, after = (f and f.rollout and (f.rollout.confirming, f.rollout.halt) for f in (old, new))
+        was_halted = old and old.rollout and old.rollout.halt
         for key in self._users[either.synthesizer]:
             if composition := self._context.compositions.cache.get(key.namespace, key.name):
                 course = self._course(composition, new)
                 if course != self._course(composition, old):
                     self._engine.workers.wake(key, Priority.FRESH if course.urgent else Priority.RESYNC)
                 elif BEFORE in composition.metadata.annotations or (
-                    before != after and self._rolls.relapses.polls(key)
+                    was_halted and self._rolls.relapses.polls(key)
                 ):
                     self._engine.workers.wake(key, Priority.RESYNC)
 

@@ -18,7 +18,7 @@ _BITS: Final = 5
 
 
 def rank_of(rollout: Rollout, composition_uid: str) -> int:
-    """The same until a version has proved good, so that a fix goes first to those that its forerunner broke."""
+    """The same until a version has proved good, so that a fix goes first to those that need it."""
     text = f"{rollout.uid}/{rollout.first}/{composition_uid}"
     return int.from_bytes(blake2b(text.encode(), digest_size=7).digest()) & EVERYBODY
 

@@ -13,7 +13,7 @@ _TROUBLES = (Standing.FAILED, Standing.FAILING, Standing.PENDING)
 
 
 class Roll:
-    """Good for one state of the record and one set of partitions. When either changes, another replaces it."""
+    """Good for one state of the record and one set of partitions. When either changes, it is replaced."""
 
     def __init__(self, tally: Counter[str], filed: Filed, rollout: Rollout, held: frozenset[int]) -> None:
         self.rollout = rollout

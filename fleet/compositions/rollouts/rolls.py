@@ -15,6 +15,7 @@ from fleet.compositions.rollouts.settings import settings_of
 from fleet.compositions.rollouts.standing import Standing, standing_of
 from fleet.engine.index import Index
 from fleet.engine.partitions import Key
+from fleet.engine.queue import Priority
 from fleet.engine.roots import partition_of
 
 MOVE_POLL_SECONDS = 0.2
@@ -54,8 +55,12 @@ class Rolls:
         if self._rolls and (composition := self._context.compositions.cache.get(key.namespace, key.name)):
             self._count(key, composition)
 
-    async def check(self, key: Key, composition: Composition) -> None:
+    async def check(self, key: Key) -> None:
         """Have a composition that is healthy on a candidate looked at again, if there is a soak."""
+        if not (self._rolls or self._outdated):
+            return
+        if (composition := self._context.compositions.cache.get(key.namespace, key.name)) is None:
+            return
         filed = self._filed(composition.spec.synthesizer.name)
         rollout = filed and filed.rollout
         if not (rollout and rollout.candidate and (soak := self._soak(composition, rollout))):
@@ -85,7 +90,9 @@ class Rolls:
             return
         self._rolls[name] = Roll(self._engine.tally(tallies.WAVE_COUNTS), filed, rollout, self._engine.active)
         for key in self._users[name]:
-            self.refresh(key)
+            composition = self._context.compositions.cache.get(key.namespace, key.name)
+            if composition and self._count(key, composition) is Standing.UNCHECKED:
+                self._engine.workers.wake(key, Priority.RESYNC)
         self._engine.desk.on_change()
 
     def _roll(self, name: str) -> Roll | None:
@@ -96,16 +103,17 @@ class Rolls:
             return None
         return roll
 
-    def _count(self, key: Key, composition: Composition) -> None:
+    def _count(self, key: Key, composition: Composition) -> Standing | None:
         name = composition.spec.synthesizer.name
         if (roll := self._roll(name)) is None or partition_of(composition.metadata) not in roll.held:
-            return
+            return None
         held = bool(self._freezes.of(key.namespace, name) or self._engine.pauses.of(key))
         standing = standing_of(roll.rollout, composition, held=held)
         if standing is Standing.HEALTHY and self._soak(composition, roll.rollout):
             paused = self._engine.pauses.of(key)  # It is not reconciled, so nobody would look.
             standing = Standing.HELD if paused else self.relapses.standing(key, composition, roll.rollout)
         roll.count(key, composition, standing)
+        return standing
 
     def _soak(self, composition: Composition, rollout: Rollout) -> float:
         live = self._context.synthesizers.get("", composition.spec.synthesizer.name)

@@ -60,7 +60,7 @@ async def resume(client: Client, namespace: str, name: str) -> Found:
 
 
 async def undo(client: Client, namespace: str, name: str) -> Found:
-    """Gives the Synthesizer its last good spec back. The halt before it keeps the bad one from becoming good."""
+    """Gives the Synthesizer its last good spec back. A halt first keeps the bad one from becoming good."""
     for _ in range(ATTEMPTS):
         found = await _amend(client, namespace, name, _recalled)
         if found.rollout.undoing:

@@ -9,13 +9,14 @@ from msgspec.structs import replace
 from fleet.compositions import metrics
 from fleet.compositions.api import SYNTHESIZER, Composition, Synthesizer
 from fleet.compositions.context import Context
+from fleet.compositions.rollouts.course import Course
+from fleet.compositions.rollouts.gate import Gate
 from fleet.compositions.status import Situation, describe
 from fleet.compositions.synthesis.flight import Flight
 from fleet.compositions.synthesis.scheduling import (
     Reason,
     in_flight,
     new_flight,
-    reason_for,
     retry_at,
     rollout_order,
 )
@@ -29,8 +30,9 @@ DISPATCH_SECONDS = 2
 
 
 class Dispatcher:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, gate: Gate) -> None:
         self._context = context
+        self._gate = gate
         self._engine = context.engine
         self._permits = context.permits
         self._pace = context.engine.desk.pace(ROLLOUT)
@@ -58,30 +60,29 @@ class Dispatcher:
         return key in self._engine.jobs or self._recall(key, composition)
 
     async def consider(
-        self, key: Key, composition: Composition, target: Synthesizer | None, situation: Situation
+        self, key: Key, composition: Composition, course: Course, situation: Situation
     ) -> bool:
         """Dispatch a synthesis if one is due and may start. True while it waits for nothing but a permit."""
-        now = datetime.now(UTC)
-        free = target is not None and situation.allows_synthesis
-        reason = reason_for(composition, target, situation.inputs, now) if target and free else None
+        now, target = datetime.now(UTC), course.target
+        reason = self._gate.reason(key, composition, course, situation, now)
         if key in self._engine.jobs or self._recall(key, composition):
-            if reason is not None and not reason.deferred and in_flight(composition):
+            if reason is not None and (course.urgent or not reason.deferred) and in_flight(composition):
                 self._engine.jobs.interrupt(key)
             return False
         if target is None or reason is None:
             self.stand_down(key)
-            if free and (due := retry_at(composition)):
+            if target and situation.allows_synthesis and (due := retry_at(composition)) and due > now:
                 self._engine.workers.wake_after(key, (due - now).total_seconds())
             return False
-        if not reason.deferred:
+        if course.moves or not reason.deferred:
             self._pace.release(key)
         elif not self._pace.request(key, rollout_order(reason, composition, target)):
             self._permits.withdraw(key)
             return False
-        if not self._permits.acquire(key, reason):
+        if not self._permits.acquire(key, Reason.FORCED if course.urgent else reason):
             return True
         try:
-            await self._dispatch(key, composition, target, situation, reason)
+            await self._dispatch(key, composition, course, situation, reason)
         finally:
             self._pace.release(key)
             if key not in self._engine.jobs:
@@ -99,12 +100,16 @@ class Dispatcher:
         return True
 
     async def _dispatch(
-        self, key: Key, composition: Composition, target: Synthesizer, situation: Situation, reason: Reason
+        self, key: Key, composition: Composition, course: Course, situation: Situation, reason: Reason
     ) -> None:
-        if reason.deferred and not await self._is_latest(target):
+        live, target = course.live, course.target
+        assert live is not None and target is not None
+        if (reason.deferred or course.moves) and not await self._is_latest(live):
             return  # The event that the cache lacks will wake the key.
         meta, now, start = composition.metadata, datetime.now(UTC), monotonic()
         synthesis = new_flight(composition, target, situation.inputs, reason, str(uuid4()), now)
+        if course.moves:  # It took no slot, and what failed before was another version.
+            synthesis = replace(synthesis, deferred=False, attempts=1)
         status = describe(meta, replace(composition.status, in_flight_synthesis=synthesis), situation, now)
         try:
             dispatched = await self._context.compositions.write_status(meta, status, timeout=DISPATCH_SECONDS)

@@ -1,0 +1,67 @@
+"""What waves and freezes mean for one composition."""
+
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from fleet.compositions.api import SYNTHESIZER, Composition, Synthesizer
+from fleet.compositions.rollouts.course import Course, course_of
+from fleet.compositions.rollouts.freeze import FREEZE, freeze_of
+from fleet.compositions.rollouts.hold import Hold, Why
+from fleet.compositions.rollouts.record import read_record
+from fleet.compositions.rollouts.settings import WAVES, settings_of
+from fleet.compositions.rollouts.standing import latest_generation
+from fleet.compositions.rollouts.story import story_of
+from fleet.engine.partitions import Key
+from fleet.explain.findings import Cause, Finding
+from fleet.explain.inquiry import Inquiry
+from fleet.kube.errors import Forbidden
+from fleet.kube.kinds import NAMESPACE
+
+_CAUSES = {Why.FROZEN: Cause.FREEZE, Why.INVALID: Cause.INVALID_SETTING}
+
+
+async def find_course(
+    inquiry: Inquiry, composition: Composition, live: Synthesizer
+) -> tuple[Course, list[Finding]]:
+    """The course that its shard would work out, and what else there is to say of the rollout."""
+    meta, freeze = live.metadata, await _freeze(inquiry, composition, live)
+    if WAVES not in meta.annotations:
+        return course_of(live, None, composition, freeze), []
+    try:
+        filed = await read_record(inquiry.home.client, inquiry.fleet_namespace, meta.name)
+    except Forbidden:
+        if latest_generation(composition) == meta.generation:
+            return Course(live, live, freeze=freeze), []
+        message = (
+            f"{meta.name} changes in waves, and their state in {inquiry.fleet_namespace} may not be read"
+        )
+        return Course(live, None, freeze), [Finding(Cause.UNREADABLE, message)]
+    course, rollout = course_of(live, filed, composition, freeze), filed and filed.of(live)
+    if not (rollout and rollout.candidate) or course.hold:
+        return course, []
+    story = story_of(rollout, settings_of(meta.annotations))
+    return course, [Finding(Cause.ROLLOUT, f"it is part of a rollout of {meta.name}: {story}")]
+
+
+def held(course: Course, hold: Hold | None) -> list[Finding]:
+    if hold is None:
+        return []
+    if course.target is None:
+        what = "nothing is synthesized for it"
+    elif course.live and course.target.metadata.generation != course.live.metadata.generation:
+        what = f"it stays on generation {course.target.metadata.generation} of its synthesizer"
+    else:
+        what = "a deferred change is held"
+    return [Finding(_CAUSES.get(hold.why, Cause.ROLLOUT), f"{what}: {hold.message}")]
+
+
+async def _freeze(inquiry: Inquiry, composition: Composition, live: Synthesizer) -> Hold | None:
+    now, namespace = datetime.now(UTC), composition.metadata.namespace
+    subject = Key(SYNTHESIZER.kind, "", live.metadata.name)
+    if hold := freeze_of(str(subject), live.metadata.annotations.get(FREEZE), now):
+        return hold
+    annotations = {}
+    with suppress(Forbidden):
+        if found := await inquiry.home.client.find(NAMESPACE, "", namespace, metadata_only=True):
+            annotations = found["metadata"].get("annotations") or {}
+    return freeze_of(str(Key(NAMESPACE.kind, "", namespace)), annotations.get(FREEZE), now)
