@@ -18,6 +18,7 @@ from fleet.cli.flags import ClusterFlags, OutputFlag, flag, names
 from fleet.compositions.api import FINALIZER as ENO_FINALIZER
 from fleet.compositions.brake.hold import APPROVED
 from fleet.compositions.dependencies import REMOTE
+from fleet.compositions.previews.leftovers import remove_previews
 from fleet.compositions.rollouts.record import LABEL as ROLLOUT_RECORD
 from fleet.compositions.rollouts.standing import BEFORE
 from fleet.compositions.symphonies.variations import MEMBER
@@ -51,7 +52,7 @@ def command(
     qps: Annotated[float, flag("Cluster", "Requests a second; 0 is no limit.", "N", min=0)] = 0,
     output: OutputFlag = "text",
 ) -> None:
-    """Remove Fleet's finalizers, labels and annotations from every object. It deletes nothing.
+    """Remove Fleet's finalizers, labels and annotations from every object. It deletes nothing of yours.
 
     It refuses while a Fleet is running, and is safe to repeat. It exits 1 if anything was left.
     """
@@ -70,6 +71,7 @@ async def _release(clusters: list[Cluster], traces: Traces, qps: float, dry_run:
 
     async def work(client: Client) -> None:
         await release(client, traces, outcome, dry_run=dry_run)
+        await remove_previews(client, outcome, dry_run=dry_run)
 
     # A Fleet may also have started meanwhile, and then puts its marks back.
     for step in (refuse_if_running, work, refuse_if_running):

@@ -1,7 +1,7 @@
 """Puts together the compositions that would change alike, within a bound on the size."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 
 import msgspec
 from msgspec.structs import replace
@@ -75,36 +75,51 @@ def _regroup(groups: Iterable[Group], *, exact: bool) -> list[Group]:
     for group in groups:
         outcome = group.outcome
         shapes[outcome.verdict, outcome.cause, tuple(map(shape_of, outcome.changes))].append(group)
-    return [_merge(alike) for similar in shapes.values() for alike in _by_values(similar, exact)]
+    columns = [_columns(similar) for similar in shapes.values()]
+    # Judged over all shapes: among the few that also delete something, a tenant's own values look few too.
+    personal = {place for some in columns for place, counts in some if _is_personal(counts)}
+    merged: list[Group] = []
+    for similar, some in zip(shapes.values(), columns, strict=True):
+        telling = [_usual(counts) if place in personal and not exact else counts for place, counts in some]
+        merged += map(_merge, _split(similar, telling))
+    return merged
 
 
-def _by_values(groups: Sequence[Group], exact: bool) -> Iterable[list[Group]]:
-    rows = [list(_values(group.outcome)) for group in groups]
-    weights = [group.count for group in groups]
-    telling = [set(column) if exact else _telling(column, weights) for column in zip(*rows, strict=True)]
-    alike: defaultdict[Hashable, list[Group]] = defaultdict(list)
-    for group, row in zip(groups, rows, strict=True):
-        alike[tuple(v if v in kept else None for v, kept in zip(row, telling, strict=True))].append(group)
-    return alike.values()
+def _columns(groups: Sequence[Group]) -> list[tuple[Hashable, Counter[Text]]]:
+    """For each place in outcomes of one shape, how many compositions have each value there."""
+    columns = [(place, Counter[Text]()) for place, _ in _values(groups[0].outcome)]
+    for group in groups:
+        weight = group.count
+        for (_, counts), (_, value) in zip(columns, _values(group.outcome), strict=True):
+            counts[value] += weight
+    return columns
 
 
-def _telling(column: Sequence[Text], weights: Sequence[int]) -> set[Text]:
-    """The values of one field that are worth a group of their own."""
-    counts: Counter[Text] = Counter()
-    for value, weight in zip(column, weights, strict=True):
-        counts[value] += weight
-    if len(counts) <= FEW_VALUES and not any(value.varies for value in counts):
-        return set(counts)
-    least = max(_COMMON * sum(weights), 2)
+def _is_personal(counts: Counter[Text]) -> bool:
+    return len(counts) > FEW_VALUES or any(value.varies for value in counts)
+
+
+def _usual(counts: Counter[Text]) -> set[Text]:
+    least = max(_COMMON * counts.total(), 2)
     return {value for value, count in counts.items() if count >= least and not value.varies}
 
 
-def _values(outcome: Outcome) -> Iterator[Text]:
-    """Names and paths are not among them: they never tell groups apart."""
-    yield outcome.reason
+def _split(groups: Sequence[Group], telling: Sequence[Container[Text]]) -> Iterable[list[Group]]:
+    """`telling` has, for each place, the values that are worth a group of their own."""
+    alike: defaultdict[Hashable, list[Group]] = defaultdict(list)
+    for group in groups:
+        places = zip(_values(group.outcome), telling, strict=True)
+        alike[tuple(value if value in kept else None for (_, value), kept in places)].append(group)
+    return alike.values()
+
+
+def _values(outcome: Outcome) -> Iterator[tuple[Hashable, Text]]:
+    """Each with its place. Names and paths are not among them: they never tell groups apart."""
+    yield outcome.cause, outcome.reason
     for change in outcome.changes:
         for field in change.fields:
-            yield from (field.old, field.new)
+            yield (change.kind, field.pattern, "old"), field.old
+            yield (change.kind, field.pattern, "new"), field.new
 
 
 def _merge(groups: list[Group]) -> Group:

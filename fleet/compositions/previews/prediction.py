@@ -6,7 +6,10 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from fleet.compositions.api import Composition, SliceEntry, Synthesizer
+from fleet.compositions.brake.judge import judge
 from fleet.compositions.context import Context
 from fleet.compositions.failure import SynthesisFailed
 from fleet.compositions.previews.changes import compare, outcome_of
@@ -25,6 +28,7 @@ from fleet.kube.kinds import SECRET, Obj
 
 T = TypeVar("T")
 
+HELD = "the deletion brake would hold all of this until `fleet rollout approve`"
 _REASON_LENGTH = 1500
 _STRIDE = 20
 _END_OF_TIME = datetime.max.replace(tzinfo=UTC)
@@ -53,9 +57,10 @@ async def predict(context: Context, composition: Composition, candidate: Synthes
     old = [resource for slice_ in slices for resource in slice_.resources]
     new = await _patiently(parse_resource(SliceEntry(manifest=item.manifest)) for item in output.items)
     screen = await _screen(context, composition, job.secrets, [*old, *new])
-    return outcome_of(
-        filter(None, await _patiently(compare(old, new, partial(context.identify, meta), screen)))
-    )
+    changes = await _patiently(compare(old, new, partial(context.identify, meta), screen))
+    outcome = outcome_of(filter(None, changes))
+    held = await judge(context, composition, slices, output.items)
+    return replace(outcome, cause=HELD, reason=Text(HELD)) if held else outcome
 
 
 def because(verdict: Verdict, composition: Composition, reason: str) -> Outcome:

@@ -8,17 +8,18 @@ from dataclasses import replace
 import pytest
 
 from fleet.cli.release import refuse_if_running
-from fleet.compositions.api import COMPOSITION, SLICE, SYMPHONY
+from fleet.compositions.api import COMPOSITION, SLICE, SYMPHONY, Synthesizer
+from fleet.compositions.previews.exchange import Request, request_object
 from fleet.compositions.takeover.rival import DEPLOYMENT
 from fleet.engine.owned.claims import CLAIM, MARKS
 from fleet.engine.partitions import LABEL, SPREAD_LABEL
 from fleet.engine.release import Released, Traces, release, unmarking
 from fleet.errors import UserError
 from fleet.kube.install import apply_all
-from fleet.kube.kinds import CONFIG_MAP, LEASE, NAMESPACE, Kind
+from fleet.kube.kinds import CONFIG_MAP, LEASE, NAMESPACE, SECRET, Kind
 from fleet.kube.lease import Lease, Leases
 from fleet.kube.meta import Meta
-from support.eno import FINALIZER, deployment
+from support.eno import FINALIZER, deployment, secret
 from support.fleet import fleet, refusal
 from support.samples import new_crd
 from support.tenant import binding, config_map, idle, ref
@@ -102,8 +103,11 @@ async def test_the_way_back_leaves_eno_nothing_to_do(eno):
         await tenant.gone("old")
         await idle(engine)
     await tenant.delete("doomed")
+    await tenant.put(secret("own"), SECRET)
+    await tenant.put(request_object(tenant.namespace, "preview", Request(candidate=Synthesizer())), SECRET)
     await run(tenant, "--for-eno")
 
+    assert [obj["metadata"]["name"] for obj in await everything(tenant, [SECRET])] == ["own"]
     assert marked(await everything(tenant)) == set()
     stored = await everything(tenant, (COMPOSITION, SLICE))
     assert all(obj["metadata"]["finalizers"] == [FINALIZER] for obj in stored)

@@ -1,0 +1,238 @@
+"""Previews on the real API server."""
+
+import asyncio
+import json
+import time
+
+import pytest
+
+from fleet.compositions.api import COMPOSITION
+from fleet.compositions.previews import errand, exchange
+from fleet.compositions.previews.prediction import HELD
+from fleet.compositions.runners.job import RunnerOptions
+from fleet.compositions.runners.pod.manifest import POD
+from fleet.compositions.runners.pod.options import PodOptions
+from fleet.compositions.synthesis.inputs import Inputs
+from fleet.compositions.tallies import SYNTHESES
+from fleet.engine import partitions
+from fleet.engine.backoff import Backoff
+from fleet.errors import UserError
+from fleet.kube.errors import ApiError
+from fleet.kube.kinds import SECRET
+from support.audit import requests
+from support.eno import secret
+from support.node import running_node, service_account
+from support.previews import verdicts
+from support.processes import alive, with_argument
+from support.shard import EVERYTHING, generous_desk
+from support.tenant import binding, computing, config_map, eno, gated, idle, ref
+from support.waiting import eventually
+
+PASSWORD = "correct-horse-battery"
+CHANGED = [config_map("made", {"key": "other"})]
+
+
+def copying(prefix):
+    password = 'base64.b64decode(inputs["login"]["data"]["key"]).decode()'
+    return {
+        "command": computing(f'[config_map("copy", {{"url": "{prefix}" + {password}}})]'),
+        "refs": [ref("login", "Secret", name="login")],
+    }
+
+
+async def settled(tenant, name="shop"):
+    await tenant.emit(name, [config_map("made")])
+    await tenant.reaches(name)
+
+
+async def test_each_composition_gets_its_verdict_and_nothing_of_the_tenant_is_written(tenant, previews):
+    def program(data):
+        return computing(f'[config_map(os.environ["COMPOSITION_NAME"], {data})]')
+
+    await tenant.synthesizer("site", command=program('{"k": "a"}'))
+    for name in ("same", "changed", "broken", "unbound", "ignoring"):
+        await tenant.put(config_map(f"in-{name}", {"x": "b"} if name == "broken" else {"k": name[1]}))
+        await tenant.composition(
+            name,
+            "site",
+            eno(ignore_side_effects="true") if name == "ignoring" else None,
+            bindings=[] if name == "unbound" else [binding("in", f"in-{name}")],
+        )
+    async with previews.shard(cluster=tenant.audited()) as engine:
+        await settled(tenant, "stranger")
+        for name in ("same", "changed", "broken", "unbound", "ignoring"):
+            await tenant.reaches(name)
+        await idle(engine)
+        since = time.time()
+        report = await previews.diff(
+            "site", command=program('{"k": inputs["in"]["data"]["k"]}'), refs=[ref("in")]
+        )
+        writes = [request for request in await tenant.requests(since) if request.is_write]
+    assert verdicts(report) == {
+        "same": "unchanged",
+        "changed": "changes",
+        "broken": "fails",
+        "unbound": "fails",
+        "ignoring": "skipped",
+    }
+    reasons = [group["reason"] for group in report["groups"]]
+    assert "KeyError: 'k'" in reasons[0] and "the input in (ConfigMap) is not bound" in reasons[1]
+    assert {(request.verb, request.resource) for request in writes} == {("create", "secrets")}
+    assert await previews.stored() == []
+
+
+async def test_secrets_stay_hidden_when_the_candidate_drops_them_or_they_have_changed(tenant, previews):
+    async def values(*items, **spec):
+        (group,) = (await previews.diff("shop", items, **spec))["groups"]
+        assert PASSWORD not in json.dumps(group)
+        (field,) = group["changes"][0]["fields"]
+        return field["old"], field["new"]
+
+    await tenant.put(secret("login", key=PASSWORD), SECRET)
+    await tenant.synthesizer("shop", **copying("a:"))
+    await tenant.composition("shop")
+    async with previews.shard():
+        await tenant.reaches("shop")
+        assert await values(**copying("b:")) == ('"a:[redacted]"', '"b:[redacted]"')
+        assert await values(config_map("copy", {"url": "c"})) == ('"a:[redacted]"', '"c"')
+        await tenant.delete("login", SECRET)
+        await tenant.reaches("shop", "MissingInputs")
+        assert await values(config_map("copy", {"url": "c"})) == ("[redacted]", '"c"')
+        assert verdicts(await previews.diff("shop", **copying("b:"))) == {"shop": "skipped"}
+
+
+async def test_it_takes_permits_and_returns_them_when_it_is_withdrawn(tenant, previews, tmp_path):
+    gate, desk = tmp_path / "gate", generous_desk(most=2)
+    await tenant.synthesizer("shop")
+    for name in "abc":
+        await tenant.composition(name, "shop")
+    async with previews.shard(desk=desk):
+        for name in "abc":
+            await tenant.reaches(name)
+        asking = asyncio.create_task(previews.diff("shop", command=gated(CHANGED, gate)))
+        running = await eventually(lambda: len(found := with_argument(str(gate))) == 2 and found)
+        usage = desk.limit(SYNTHESES).usage()
+        assert (usage.holders, usage.waiting) == ({errand.TENANT: 2}, 1)
+        asking.cancel()
+        await eventually(lambda: not desk.limit(SYNTHESES).usage().holders)
+        assert (alive(running), desk.limit(SYNTHESES).usage().waiting) == ([], 0)
+    await eventually(lambda: nothing_is_stored(previews))
+
+
+async def nothing_is_stored(previews):
+    return await previews.stored() == []
+
+
+async def test_the_shards_remove_the_request_of_a_caller_that_was_killed(
+    tenant, previews, tmp_path, monkeypatch
+):
+    gate = tmp_path / "gate"
+    async with previews.shard():
+        await settled(tenant)
+        admitted = await previews.admit("shop", command=gated(CHANGED, gate))
+        request = exchange.Request(candidate=admitted.synthesizer)
+        await tenant.client.create(SECRET, exchange.request_object(tenant.namespace, "left", request))
+        await tenant.patch("left", exchange.renewal(1, ()), SECRET)
+        running = await eventually(lambda: with_argument(str(gate)))
+        assert len(await previews.stored()) == 2
+        monkeypatch.setattr(exchange, "PATIENCE_SECONDS", 0.1)
+        await tenant.patch("left", exchange.renewal(2, ()), SECRET)
+        await eventually(lambda: nothing_is_stored(previews))
+        await eventually(lambda: not alive(running))
+
+
+async def test_a_partition_that_moves_in_mid_run_is_answered_for_once(tenant, previews, tmp_path):
+    gate, home = tmp_path / "gate", frozenset({partitions.partition_of(tenant.namespace, "")})
+    async with previews.shard(holding=home) as first, previews.shard(holding=EVERYTHING - home) as second:
+        await settled(tenant)
+        asking = asyncio.create_task(previews.diff("shop", command=gated(CHANGED, gate)))
+        (doomed,) = await eventually(lambda: with_argument(str(gate)))
+        await first.drop(home)
+        doomed.kill()  # As the new owner does to a Pod. It is not the candidate's failure.
+        await eventually(lambda: not first.desk.limit(SYNTHESES).usage().holders)
+        gate.touch()
+        await second.gain(home)
+        report = await asking
+    assert (report["compositions"], verdicts(report)) == (1, {"shop": "changes"})
+
+
+async def test_two_answers_for_one_partition_count_once(tenant, previews, tmp_path):
+    spare, gate = frozenset({partitions.partition_of(tenant.namespace, "") ^ 1}), tmp_path / "gate"
+    async with previews.shard(holding=EVERYTHING - spare) as first:
+        await settled(tenant)
+        async with previews.shard(holding=EVERYTHING - spare) as second:
+            asking = asyncio.create_task(previews.diff("shop", command=gated(CHANGED, gate)))
+            await eventually(lambda: all(e.desk.limit(SYNTHESES).usage().holders for e in (first, second)))
+            since = time.time()
+            gate.touch()
+
+            async def both_are_taken_in():
+                made = [r for r in requests(tenant.plane, since) if r.namespace == tenant.namespace]
+                return sum((r.verb, r.resource) == ("create", "secrets") for r in made) == 2
+
+            await eventually(both_are_taken_in)
+            await first.gain(spare)
+            assert (await asking)["compositions"] == 1
+
+
+async def test_a_server_error_is_tried_again_and_is_never_blamed_on_the_candidate(
+    tenant, previews, monkeypatch
+):
+    read, errors = Inputs.read, []
+
+    async def failing(*arguments):
+        if errors:
+            raise errors.pop()
+        return await read(*arguments)
+
+    monkeypatch.setattr(Inputs, "read", failing)
+    monkeypatch.setattr(errand, "RETRY", Backoff(0.01, 0.01))
+    async with previews.shard():
+        await settled(tenant)
+        for count, verdict in ((2, "changes"), (50, "unknown")):
+            errors += [ApiError(503)] * count
+            assert verdicts(await previews.diff("shop", CHANGED)) == {"shop": verdict}
+
+
+@pytest.mark.parametrize(("running", "message"), [(True, "no shard answers"), (False, "the Fleet stopped")])
+async def test_the_caller_does_not_wait_for_nobody(previews, monkeypatch, running, message):
+    monkeypatch.setattr(exchange, "PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(exchange, "RENEW_SECONDS", 0.15)
+    previews.running = running
+    with pytest.raises(UserError, match=message):
+        await previews.diff("shop")
+    assert await previews.stored() == []
+
+
+async def test_the_pod_runner_previews_too(tenant, previews):
+    await service_account(tenant.client, tenant.namespace)
+    async with previews.shard():
+        await settled(tenant)
+    options = {"runners": RunnerOptions("pod"), "pods": PodOptions(namespace=tenant.namespace)}
+    before = await tenant.get("shop", COMPOSITION)
+    async with (
+        running_node(tenant.client, tenant.namespace),
+        previews.shard(synthesis_timeout=120, **options),
+    ):
+        since = time.time()
+        assert verdicts(await previews.diff("shop", CHANGED)) == {"shop": "changes"}
+
+        async def no_pod_is_left():
+            return await tenant.client.items(POD, namespace=tenant.namespace) == []
+
+        await eventually(no_pod_is_left)
+    made = [r for r in requests(tenant.plane, since) if (r.verb, r.namespace) == ("create", tenant.namespace)]
+    assert [r.resource for r in made if not r.subresource].count("pods") == 1
+    assert await tenant.get("shop", COMPOSITION) == before
+
+
+async def test_it_tells_of_the_brake_and_reads_as_the_tenant(tenant, previews):
+    await tenant.put(secret("login", key=PASSWORD), SECRET)
+    await tenant.emit("shop", [config_map(f"made-{number}") for number in range(10)])
+    async with previews.shard():
+        await tenant.reaches("shop")
+    async with previews.shard(deletion_brake=True, impersonate="powerless"):
+        (emptied,) = (await previews.diff("shop", []))["groups"]
+        (prying,) = (await previews.diff("shop", **copying("a:")))["groups"]
+    assert (emptied["verdict"], emptied["reason"], len(emptied["changes"])) == ("deletes", HELD, 10)
+    assert prying["verdict"] == "fails" and ':powerless" cannot get resource "secrets"' in prying["reason"]

@@ -1,0 +1,56 @@
+"""Previews asked of shards that run in the test's own loop."""
+
+from fleet.compositions.api import SYNTHESIZER
+from fleet.compositions.previews.asking import Preview
+from fleet.compositions.previews.candidate import admit
+from fleet.compositions.previews.exchange import OF_TYPE, Request
+from fleet.compositions.previews.report import summarize
+from fleet.kube.kinds import SECRET
+from support.shard import EVERYTHING, shard
+from support.tenant import compositions, printing
+
+
+def candidate(name, items=(), **spec):
+    """A Synthesizer that prints `items`, unless `spec` has a command."""
+    return {
+        "apiVersion": SYNTHESIZER.api_version,
+        "kind": SYNTHESIZER.kind,
+        "metadata": {"name": name},
+        "spec": {"image": "none", "command": printing(items)} | spec,
+    }
+
+
+class Previews:
+    """The tenant's namespace is the fleet's too."""
+
+    def __init__(self, tenant):
+        self._tenant = tenant
+        self.running = True
+
+    def shard(self, *, cluster=None, desk=None, holding=EVERYTHING, **options):
+        namespace = self._tenant.namespace
+        controller = compositions(composition_namespace=namespace, namespace=namespace, **options)
+        cluster = cluster or self._tenant.plane.cluster
+        return shard(cluster, controller, desk=desk, holding=holding, namespace=namespace)
+
+    async def admit(self, name, items=(), **spec):
+        return await admit(self._tenant.client, candidate(self._tenant.synthesizer_name(name), items, **spec))
+
+    async def diff(self, name, items=(), **spec):
+        """What `fleet diff -o json` would print."""
+
+        async def is_running():
+            return self.running
+
+        admitted = await self.admit(name, items, **spec)
+        preview = Preview(self._tenant.client, self._tenant.namespace, is_running)
+        return summarize(admitted, await preview.ask(Request(candidate=admitted.synthesizer)))
+
+    async def stored(self):
+        return await self._tenant.client.items(SECRET, namespace=self._tenant.namespace, fields=OF_TYPE)
+
+
+def verdicts(report):
+    """The verdict of each composition, by its name alone."""
+    groups = report["groups"]
+    return {name.partition("/")[2]: group["verdict"] for group in groups for name in group["compositions"]}
