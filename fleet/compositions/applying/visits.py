@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from fleet.compositions import farewell, metrics
+from fleet.compositions import metrics
 from fleet.compositions.api import COMPOSITION, ResourceState
 from fleet.compositions.applying import patches, plan
 from fleet.compositions.applying.directives import Handling, resolve, valid_settings
+from fleet.compositions.applying.forfeits import Forfeits
 from fleet.compositions.applying.overrides import apply_overrides
 from fleet.compositions.applying.plan import Entry
 from fleet.compositions.applying.readiness import ready_since, why_not_ready
@@ -22,7 +23,7 @@ from fleet.engine.owned.site import Site, until_uncontested
 from fleet.engine.owned.writing import Action, Policy, Refused, Writer, Written
 from fleet.kube.discovery import kinds_of
 from fleet.kube.errors import Forbidden, UnknownKind
-from fleet.kube.kinds import NAMESPACE, Kind, Obj
+from fleet.kube.kinds import Kind, Obj
 
 OVERRIDE_ROUNDS = 4
 RESTLESS_SECONDS = 30
@@ -49,12 +50,13 @@ class Visitor:
     """The resources of the previous synthesis, while the current one is not reconciled."""
     site: Site = field(init=False)
     _located: dict[tuple[str, str], Kind | None] = field(default_factory=dict)
-    _home_is_going: bool | None = None
+    _forfeits: Forfeits | None = None
 
     def __post_init__(self) -> None:
         self.site = self.context.site_for(self.owner.meta)
         if self.site.restricted:
             self.writer = Writer(self.site, self.writer.fights)
+            self._forfeits = Forfeits(self.context, self.owner)
 
     async def apply(self, entry: Entry, *, fresh: bool, first: bool) -> Outcome:
         """`fresh` asks for a look at the server, whatever the cache says.
@@ -97,7 +99,7 @@ class Visitor:
             version = self.sighted(entry)
             left = await self.site.client.find(*address, metadata_only=True)
         except Forbidden:
-            if not await self._needs_no_rights(resource, address, leave):
+            if not await self._needs_no_rights(entry, address, leave):
                 raise
             return gone
         if left is None:
@@ -225,24 +227,19 @@ class Visitor:
         state = _reconciled(entry, None if skipped else live)
         return Outcome(state, poll=not state.ready, interval=interval, waiting=_waiting(entry, state, live))
 
-    async def _needs_no_rights(self, resource: Resource, address: Address, leave: bool) -> bool:
-        """Whether a deleted composition can go although its ServiceAccount is refused this resource.
-
-        It can if the resource was to stay anyway, or goes with the namespace, whose deletion is what takes
-        the RoleBindings away. Fleet's own rights never stand in.
-        """
-        meta = self.owner.meta
-        if not (self.site.restricted and meta.deleting):
+    async def _needs_no_rights(self, entry: Entry, address: Address, leave: bool) -> bool:
+        if self._forfeits is None:
             return False
-        obj, handling = self._overridden(resource, None)
-        if leave or handling.disabled or handling.orphan or (resource.patch and not patches.deletes(obj)):
-            return True
-        place = address.name if address.kind.resource == NAMESPACE.resource else address.namespace
-        if self.context.options.remote or place != meta.namespace:
-            return False
-        if self._home_is_going is None:
-            self._home_is_going = await farewell.namespace_is_going(self.context.engine.client, place)
-        return self._home_is_going
+        resource = entry.resource
+        if self.owner.meta.deleting:
+            obj, handling = self._overridden(resource, None)
+            stays = (
+                leave or handling.disabled or handling.orphan or (resource.patch and not patches.deletes(obj))
+            )
+            if stays or await self._forfeits.goes_with_namespace(address):
+                return True
+        written = plan.was_written(entry, self.previous.get(entry.target))
+        return not written if resource.patch else await self._forfeits.is_not_ours(address, written=written)
 
     async def _remove(self, entry: Entry, address: Address, leave: bool) -> bool:
         """Whether nothing is left to wait for."""
