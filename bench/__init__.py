@@ -9,6 +9,7 @@ SUITES: Final = (
     "restart",
     "fairness",
     "rollout",
+    "waves",
     "failover",
     "scale",
     "heavy",

@@ -3,12 +3,12 @@
 import asyncio
 import tempfile
 import time
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import typer
 from rich.console import Console
@@ -22,10 +22,14 @@ from fleet.cli.flags import flag
 from fleet.cli.local_fleet import BinariesFlag, LocalFleet
 from fleet.cli.run_flags import RunFlags
 from fleet.cli.serving import run_until_signal
-from fleet.compositions.api import COMPOSITION
+from fleet.compositions.api import COMPOSITION, SYNTHESIZER
+from fleet.compositions.rollouts import steering
+from fleet.compositions.rollouts.record import read_record
 from fleet.errors import UserError
 from fleet.kube.client import Client, connect
 from fleet.kube.kinds import CONFIG_MAP, Obj
+
+T = TypeVar("T")
 
 DEFAULTS = local_fleet.DEFAULTS | {"shards": "2", "concurrency_limit": "50", "log_level": "warning"}
 
@@ -45,7 +49,7 @@ def command(
     binaries: BinariesFlag = None,
     flags: RunFlags,
 ) -> None:
-    """Converge a sample fleet on a local control plane, show a repair, and exit."""
+    """Converge a sample fleet on a local control plane, show a repair and a halted rollout, and exit."""
     logs.configure(flags.log_level, flags.log_format, "driver")
     tenants = min(tenants, size)
     with tempfile.TemporaryDirectory(prefix="fleet-demo-") as directory:
@@ -77,6 +81,7 @@ async def _show(settings: Settings, size: int, tenants: int, driver: Driver) -> 
         elapsed = time.monotonic() - started
         _console.print(f"{size} compositions of three resources each were Ready in {elapsed:.1f} s.")
         await _repair(client, **compositions[size // 2]["metadata"])
+        await _bad_rollout(client, settings.namespace, size)
 
 
 async def _converge(client: Client, compositions: list[Obj]) -> None:
@@ -132,8 +137,34 @@ async def _repair(client: Client, namespace: str, name: str) -> None:
     _console.print(f"Deleting the ConfigMap {namespace}/{name} behind Fleet's back.")
     started = time.monotonic()
     await client.delete(CONFIG_MAP, namespace, name)
-    while not await client.find(CONFIG_MAP, namespace, name):
-        if time.monotonic() > started + _PATIENCE:
-            raise UserError(f"the ConfigMap was not back after {_PATIENCE} s: {_LOOK_CLOSER}")
-        await asyncio.sleep(0.005)
+    await _until(partial(client.find, CONFIG_MAP, namespace, name), "the ConfigMap was not back", 0.005)
     _console.print(f"It was back after {(time.monotonic() - started) * 1000:.0f} ms.")
+
+
+async def _bad_rollout(client: Client, namespace: str, size: int) -> None:
+    name = sample.SYNTHESIZER["metadata"]["name"]
+    harmed = partial(client.items, CONFIG_MAP, labels=sample.BAD_LABEL, metadata_only=True)
+
+    async def halt() -> str | None:
+        filed = await read_record(client, namespace, name)
+        return filed.rollout.halt if filed and filed.rollout else None
+
+    async def restored() -> bool:
+        return not await harmed()
+
+    _console.print("Rolling out a version that never becomes ready, in waves of 1, 10% and 100%.")
+    await client.patch(SYNTHESIZER, "", name, sample.BAD_CHANGE)
+    why = await _until(halt, "the rollout had not halted")
+    _console.print(f"It halted, having reached {len(await harmed())} of {size} compositions: {why}.")
+    await steering.undo(client, namespace, name)
+    await _until(restored, "the rollout was not undone")
+    _console.print(f"After `fleet rollout undo {name}`, all run the good version again.")
+
+
+async def _until(look: Callable[[], Awaitable[T | None]], failure: str, pause: float = 0.1) -> T:
+    deadline = time.monotonic() + _PATIENCE
+    while not (found := await look()):
+        if time.monotonic() > deadline:
+            raise UserError(f"{failure} after {_PATIENCE} s: {_LOOK_CLOSER}")
+        await asyncio.sleep(pause)
+    return found

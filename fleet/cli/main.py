@@ -16,7 +16,7 @@ from fleet.logs import printable
 # `fleet NAME` is `command` in fleet/cli/NAME.py: a function, or a Typer if it has subcommands.
 # The module may also have DEFAULTS, its own defaults for shared flags. It is imported only when used.
 COMMANDS = {
-    "demo": "Converge a sample fleet on a local control plane, show a repair, and exit.",
+    "demo": "Converge a sample fleet on a local control plane, show a repair and a halted rollout, and exit.",
     "dev": "Run the controllers on a local control plane.",
     "run": "Run the controllers against a cluster.",
     "status": "Show the fleet at a glance.",

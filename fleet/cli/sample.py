@@ -11,6 +11,14 @@ SYNTHESIZER: Obj = {
     "metadata": {"name": "sample-app"},
     "spec": {"image": f"python://{__name__}:synthesize"},
 }
+BAD_CHANGE: Obj = {
+    "metadata": {
+        "annotations": {"fleet.reconciler/rollout": "1,10%,100%", "fleet.reconciler/rollout-deadline": "2s"}
+    },
+    "spec": {"image": f"python://{__name__}:synthesize_badly"},
+}
+"""A merge patch for the Synthesizer."""
+BAD_LABEL = "sample-app/bad"
 
 
 def tenant(index: int) -> Obj:
@@ -42,3 +50,10 @@ def synthesize(resource_list: Obj, env: Mapping[str, str]) -> list[Obj]:
             "spec": firewall,
         },
     ]
+
+
+def synthesize_badly(resource_list: Obj, env: Mapping[str, str]) -> list[Obj]:
+    """The same, with settings that never become ready."""
+    settings, *rest = synthesize(resource_list, env)
+    marks = {"labels": {BAD_LABEL: "true"}, "annotations": {"eno.azure.io/readiness": "false"}}
+    return [settings | {"metadata": settings["metadata"] | marks}, *rest]

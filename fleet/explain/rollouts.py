@@ -60,7 +60,7 @@ async def _freeze(inquiry: Inquiry, composition: Composition, live: Synthesizer)
     subject = Key(SYNTHESIZER.kind, "", live.metadata.name)
     if hold := freeze_of(str(subject), live.metadata.annotations.get(FREEZE), now):
         return hold
-    annotations = {}
+    annotations: dict[str, str] = {}
     with suppress(Forbidden):
         if found := await inquiry.home.client.find(NAMESPACE, "", namespace, metadata_only=True):
             annotations = found["metadata"].get("annotations") or {}

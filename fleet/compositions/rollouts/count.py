@@ -33,6 +33,7 @@ class Count:
     """By bucket: all that are beyond the cut-off, and those of them whose health would count."""
     behind: Counter[Standing] = field(default_factory=Counter)
     """Before the first wave, those that lack the candidate."""
+    on_incumbent: Counter[bool] = field(default_factory=Counter)
     born_by: int = 0
     examples: dict[Standing, str] = field(default_factory=dict)
 
@@ -59,6 +60,9 @@ def labels_of(rollout: Rollout, composition: Composition, standing: Standing) ->
     if rollout.undoing:
         changed = is_changed(rollout, composition, generation)
         return (f"inside/{Standing.PENDING if lacking else Standing.HEALTHY}",) if changed else ()
+    if rollout.incumbent:
+        runs_it = latest_generation(composition) == rollout.incumbent.generation
+        return (f"incumbent/{int(runs_it)}",) if runs_it or standing is not Standing.EXEMPT else ()
     rank = rank_of(rollout, composition.metadata.uid)
     if rank <= rollout.cutoff:
         return (f"{'new' if rank > rollout.floor else 'inside'}/{standing}",)
@@ -92,6 +96,8 @@ def _add(count: Count, what: str, detail: str, number: int) -> None:
         count.witnesses[int(detail)] += number
     if what == "behind":
         count.behind[Standing(detail)] += number
+    if what == "incumbent":
+        count.on_incumbent[detail == "1"] += number
     if what == BORN:
         count.born_by = max(count.born_by, int(detail))
     if what == EXAMPLE:

@@ -45,9 +45,11 @@ def edited(rollout: Rollout, live: Synthesizer) -> Rollout:
     if newest and live.metadata.generation <= newest.generation:
         return rollout
     reached = (rollout.candidate,) if rollout.candidate and (rollout.wave or rollout.undoing) else ()
+    uncounted = newest and newest.generation == rollout.first and not (rollout.good or rollout.wave)
     return Rollout(
         uid=rollout.uid,
         first=rollout.first,
+        incumbent=newest if uncounted else rollout.incumbent,
         good=rollout.good,
         former=rollout.former,
         candidate=Version.of(live),
@@ -65,6 +67,8 @@ def advanced(rollout: Rollout, settings: Settings, count: Count, moment: Moment)
         return rollout
     if rollout.undoing:
         return _undoing(rollout, settings, count, moment)
+    if rollout.incumbent:
+        return _inherited(rollout, rollout.incumbent, count)
     if not rollout.wave and _has_nobody_to_try(rollout, count):
         return _completed(rollout, presumed=bool(count.behind))
     if not settings.problem and (halt := _failures(settings, count, moment)):
@@ -126,6 +130,13 @@ def _undoing(rollout: Rollout, settings: Settings, count: Count, moment: Moment)
     assert rollout.good is not None
     # With nothing to go back to, an undo that is run twice does no more than one.
     return replace(_completed(rollout, presumed=rollout.good.presumed), former=None)
+
+
+def _inherited(rollout: Rollout, incumbent: Version, count: Count) -> Rollout:
+    rollout = replace(rollout, incumbent=None)
+    if count.on_incumbent.keys() != {True}:
+        return rollout
+    return replace(rollout, good=replace(incumbent, presumed=True), first=incumbent.generation + 1)
 
 
 def _has_nobody_to_try(rollout: Rollout, count: Count) -> bool:

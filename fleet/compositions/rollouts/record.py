@@ -60,6 +60,8 @@ class Rollout(Record, frozen=True):
     candidate: Version | None = None
     superseded: tuple[Version, ...] = ()
     """Candidates that a further edit replaced. Compositions that have one keep it until their wave."""
+    incumbent: Version | None = None
+    """What was live when the waves were switched on, if an edit came before it was known to be in use."""
     born_by: int = 0
     """Compositions created after this second, by the API server's clock, are in no wave."""
     wave: int = 0
@@ -97,7 +99,7 @@ class Rollout(Record, frozen=True):
         return next((state for state, true in holds.items() if true), State.PROGRESSING)
 
     def version(self, generation: int) -> Version | None:
-        known = (self.candidate, self.good, *self.superseded, self.former)
+        known = (self.candidate, self.good, *self.superseded, self.former, self.incumbent)
         return next((version for version in known if version and version.generation == generation), None)
 
 

@@ -1,0 +1,18 @@
+from contextlib import suppress
+
+import pytest
+
+from fleet.compositions.api import SYNTHESIZER
+from fleet.compositions.rollouts import duty
+from fleet.kube.errors import NotFound
+from support.waves import Waves
+
+
+@pytest.fixture
+async def waves(tenant, monkeypatch):
+    """The synthesizer goes at the end, or every other test's fleet would keep a record of it."""
+    monkeypatch.setattr(duty, "POLL_SECONDS", 0.02)
+    waves = Waves(tenant.client, tenant.synthesizer_name("app"), tenant.namespace, tenant.namespace)
+    yield waves
+    with suppress(NotFound):
+        await tenant.client.delete(SYNTHESIZER, "", waves.name)

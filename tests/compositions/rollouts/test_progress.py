@@ -1,0 +1,145 @@
+"""The duty's decisions, on the sums of real shards' rolls."""
+
+from collections import Counter
+from datetime import UTC, datetime, timedelta
+from random import Random
+
+from hypothesis import given
+from hypothesis import settings as hypothesis_settings
+from hypothesis import strategies as st
+
+from fleet.compositions.api import Composition, Synthesizer, parse
+from fleet.compositions.rollouts.count import count_of
+from fleet.compositions.rollouts.order import EVERYBODY, bucket_of, rank_of, widened
+from fleet.compositions.rollouts.progress import Moment, advanced, begun, edited
+from fleet.compositions.rollouts.record import NOBODY, Filed, parse_record, record_object
+from fleet.compositions.rollouts.roll import Roll
+from fleet.compositions.rollouts.settings import settings_of
+from fleet.compositions.rollouts.standing import Standing
+from fleet.engine.partitions import COUNT, Key
+from support.waves import settings
+
+START = datetime(2025, 1, 1, tzinfo=UTC)
+HALVES = (frozenset(range(COUNT // 2)), frozenset(range(COUNT // 2, COUNT)))
+
+
+def synthesizer(generation):
+    metadata = {"name": "app", "uid": "u", "generation": generation}
+    return parse({"metadata": metadata, "spec": {"image": str(generation)}}, Synthesizer)
+
+
+def composition(number, generation):
+    status = {"currentSynthesis": {"observedSynthesizerGeneration": generation}}
+    return parse({"metadata": {"name": f"c{number}", "uid": str(number)}, "status": status}, Composition)
+
+
+class Model:
+    """Compositions on generation 1, each of which has its outcome as soon as its wave starts."""
+
+    def __init__(self, outcomes, **annotations):
+        self.outcomes = outcomes
+        self.settings = settings_of(settings(**annotations))
+        self.filed = Filed("app", "1", begun(synthesizer(2), synthesizer(1)))
+        self.now = self.on_duty_since = START
+
+    @property
+    def rollout(self):
+        return self.filed.rollout
+
+    def reached(self):
+        return [n for n in range(len(self.outcomes)) if rank_of(self.rollout, str(n)) <= self.rollout.cutoff]
+
+    def report(self, half):
+        tally, reached = Counter(), set(self.reached())
+        roll = Roll(tally, self.filed, self.rollout, HALVES[half])
+        for number, outcome in list(enumerate(self.outcomes))[half::2]:
+            known = number in reached or outcome in (Standing.EXEMPT, Standing.HELD)
+            each = composition(number, 2 if number in reached else 1)
+            roll.count(Key("", "t", f"c{number}"), each, outcome if known else Standing.PENDING)
+        return tally
+
+    def step(self):
+        count = count_of(self.filed, self.report(0) + self.report(1))
+        moment = Moment(now=self.now, on_duty_since=self.on_duty_since)
+        before, rollout = self.rollout, advanced(self.rollout, self.settings, count, moment)
+        stored = record_object("home", Filed("app", str(int(self.filed.resource_version) + 1), rollout))
+        self.filed = parse_record(stored)
+        return self.rollout != before
+
+    def run(self, seconds=0):
+        self.now += timedelta(seconds=seconds)
+        while self.rollout.candidate and self.step():
+            pass
+        return self.rollout.state, len(self.reached())
+
+
+@hypothesis_settings(max_examples=30)
+@given(st.integers(0, 99), st.integers(1, 3000), st.floats(0, 1))
+def test_a_cut_off_becomes_exact_in_a_few_rounds_and_never_lets_in_too_many(seed, size, share):
+    random = Random(seed)
+    ranks, wanted, cutoff = [random.randint(0, EVERYBODY) for _ in range(size)], round(size * share), NOBODY
+    for _ in range(5):
+        buckets = Counter(bucket_of(rank, cutoff) for rank in ranks if rank > cutoff)
+        cutoff = widened(cutoff, buckets, wanted - (size - buckets.total()))
+        assert sum(rank <= cutoff for rank in ranks) <= wanted and len(buckets) < 200
+    assert sum(rank <= cutoff for rank in ranks) == wanted
+
+
+def test_only_a_sum_over_each_partition_once_and_for_this_record_is_a_count():
+    model = Model([Standing.HEALTHY] * 10, rollout="1")
+    first, second = model.report(0), model.report(1)
+    assert count_of(model.filed, first + second).total == 10
+    model.step()
+    fresh = model.report(0)
+    for totals in ({}, fresh, fresh + fresh, fresh + second, fresh + fresh + model.report(1)):
+        assert count_of(model.filed, totals) is None
+
+
+def test_each_wave_has_its_size_and_its_soak():
+    model = Model([Standing.HEALTHY] * 200, rollout="1,0.5%,10%,50%", rollout_soak="1m")
+    seen = [model.run(seconds) for seconds in (0, 59, 1, 60, 60)]
+    assert seen == [("Soaking", size) for size in (1, 1, 20, 100, 200)]
+    model.now += timedelta(minutes=1)
+    assert model.step() and model.rollout.confirming and model.rollout.candidate
+    assert model.run()[0] == "Complete"
+    assert (model.rollout.good.generation, model.rollout.former.generation) == (2, 1)
+
+
+def test_a_relapse_starts_the_soak_and_the_deadline_again():
+    model = Model([Standing.HEALTHY] * 5, rollout="1", rollout_soak="2h")
+    model.run()
+    model.outcomes = [Standing.FAILING] * 5
+    assert model.run(7199) == ("Progressing", 1)
+    model.outcomes = [Standing.HEALTHY] * 5
+    assert [model.run(10), model.run(7199), model.run(1)] == [("Soaking", 1), ("Soaking", 1), ("Soaking", 5)]
+
+
+def test_time_without_a_fleet_does_not_use_up_a_deadline():
+    model = Model([Standing.PENDING] * 5, rollout="1", rollout_deadline="1m")
+    model.run()
+    model.on_duty_since += timedelta(hours=1)
+    assert [model.run(3660), model.run(1)] == [("Progressing", 1), ("Halted", 1)]
+
+
+@hypothesis_settings(max_examples=60)
+@given(
+    st.lists(st.sampled_from([Standing.EXEMPT, Standing.HELD, Standing.PENDING]), min_size=1, max_size=20),
+    st.sampled_from([Standing.PENDING, Standing.FAILED, Standing.UNCHECKED]),
+)
+def test_a_bad_version_harms_one_healthy_composition_whatever_the_others_are(outcomes, bad):
+    outcomes = [bad if outcome is Standing.PENDING else outcome for outcome in outcomes]
+    model = Model(outcomes, rollout="1,50%")
+    model.run()
+    state, _ = model.run(3600)
+    assert (state == "Complete") == (set(outcomes) == {Standing.EXEMPT})
+    assert sum(outcomes[number] is bad for number in model.reached()) == (bad in outcomes)
+
+
+def test_an_edit_right_after_the_annotation_leaves_the_version_in_use_as_the_good_one():
+    for in_use, good in ((1, 1), (7, None)):
+        filed, tally = Filed("app", "1", edited(begun(synthesizer(1), None), synthesizer(2))), Counter()
+        roll = Roll(tally, filed, filed.rollout, HALVES[0] | HALVES[1])
+        roll.count(Key("", "t", "c"), composition(0, in_use), Standing.HEALTHY)
+        moment = Moment(now=START, on_duty_since=START)
+        rollout = advanced(filed.rollout, settings_of(settings(rollout="1")), count_of(filed, tally), moment)
+        assert (rollout.good and rollout.good.generation, rollout.incumbent) == (good, None)
