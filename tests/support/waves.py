@@ -79,6 +79,7 @@ class Waves:
             statuses = [
                 c.get("status", {}) for c in await self.client.items(COMPOSITION, namespace=self.scope)
             ]
+            await asyncio.sleep(len(statuses) / 1000)  # Or the lists would take the server from the fleet.
             return all(
                 status.get("simplified") == {"status": "Ready"}
                 and status["currentSynthesis"]["observedSynthesizerGeneration"] == generation

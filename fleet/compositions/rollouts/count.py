@@ -4,7 +4,7 @@ A label names the resourceVersion of the record that it answers, and each shard 
 counted. So a sum that lacks a partition, has one twice, or is older than the record never counts.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
@@ -66,10 +66,18 @@ def labels_of(rollout: Rollout, composition: Composition, standing: Standing) ->
     rank = rank_of(rollout, composition.metadata.uid)
     if rank <= rollout.cutoff:
         return (f"{'new' if rank > rollout.floor else 'inside'}/{standing}",)
-    # A halt can last for days, and every report would carry all the buckets.
-    bucket = 0 if rollout.halt else bucket_of(rank, rollout.cutoff)
+    # These can last for days, and every report would carry all the buckets. The first one lets nobody in.
+    resting = rollout.halt or rollout.paused or rollout.waiting or rollout.healthy_since
+    bucket = 0 if resting and not rollout.confirming else bucket_of(rank, rollout.cutoff)
     label = f"{'witness' if standing.is_witness else 'outside'}/{bucket}"
     return (label, f"behind/{standing}") if lacking and not rollout.wave else (label,)
+
+
+def by_synthesizer(totals: Mapping[str, int]) -> dict[str, dict[str, int]]:
+    shares: defaultdict[str, dict[str, int]] = defaultdict(dict)
+    for label, number in totals.items():
+        shares[label.partition("/")[0]][label] = number
+    return shares
 
 
 def count_of(filed: Filed, totals: Mapping[str, int]) -> Count | None:

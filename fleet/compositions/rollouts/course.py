@@ -55,6 +55,8 @@ def course_of(
         returns = follows and latest != generation
         return Course(live, live, moves=returns, urgent=returns)
     if latest == generation:
+        if rollout and rollout.good and _may_be_a_stranger(rollout, composition):
+            return Course(live, rollout.good.target(live), _stop(live, rollout) or _unreached(live), freeze)
         return Course(live, live, freeze=freeze)
     if not rollout:
         return Course(live, None, _unrecorded(live, filed), freeze)
@@ -98,6 +100,15 @@ def _is_turn(rollout: Rollout, composition: Composition, generation: int) -> boo
     return takes_part(rollout, composition) and rank_of(rollout, composition.metadata.uid) <= rollout.cutoff
 
 
+def _may_be_a_stranger(rollout: Rollout, composition: Composition) -> bool:
+    """An edit may have moved it here from another synthesizer, whose generation happens to be the same."""
+    latest = composition.status.in_flight_synthesis or composition.status.current_synthesis
+    if not (latest and rollout.candidate) or rollout.candidate.generation != latest_generation(composition):
+        return False
+    edited = latest.observed_composition_generation != composition.metadata.generation
+    return edited and rank_of(rollout, composition.metadata.uid) > rollout.cutoff
+
+
 def _kept(
     live: Synthesizer, rollout: Rollout, composition: Composition, stop: Hold | None, freeze: Hold | None
 ) -> Course:
@@ -110,7 +121,7 @@ def _kept(
         version = next((v for v in rollout.superseded if v.generation == current), good)
     hold = None
     if version is None or (follows and version.generation != generation):
-        hold = stop or freeze or Hold(Why.WAVE, f"{_subject(live)} has not reached it")
+        hold = stop or freeze or _unreached(live)
     if version is None:
         return Course(live, None, hold, freeze)
     # A generation above the live one is that of an earlier Synthesizer of the same name.
@@ -126,6 +137,10 @@ def _stop(live: Synthesizer, rollout: Rollout) -> Hold | None:
     if rollout.paused:
         return Hold(Why.PAUSED, f"{_subject(live)} is paused")
     return _invalid(live, settings_of(live.metadata.annotations).problem)
+
+
+def _unreached(live: Synthesizer) -> Hold:
+    return Hold(Why.WAVE, f"{_subject(live)} has not reached it")
 
 
 def _unrecorded(live: Synthesizer, filed: Filed | None) -> Hold:

@@ -1,6 +1,7 @@
 """Writes the record of each synthesizer that has waves. It runs once in the fleet."""
 
 import asyncio
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 
 from fleet.compositions import tallies
 from fleet.compositions.api import SYNTHESIZER, Synthesizer
-from fleet.compositions.rollouts.count import Count, count_of
+from fleet.compositions.rollouts.count import Count, by_synthesizer, count_of
 from fleet.compositions.rollouts.freezes import Freezes
 from fleet.compositions.rollouts.progress import Moment, advanced, begun, edited, has_too_much_trouble
 from fleet.compositions.rollouts.record import (
@@ -86,9 +87,10 @@ class Duty:
         try:
             while True:
                 self._stirred.clear()
+                totals = by_synthesizer(self._engine.desk.totals.get(tallies.WAVE_COUNTS, {}))
                 for name in list(self._open):
                     self._open.discard(name)
-                    if await self._attempt(name):
+                    if await self._attempt(name, totals.get(name, {})):
                         self._open.add(name)
                 with suppress(TimeoutError):
                     async with asyncio.timeout(POLL_SECONDS if self._open else None):
@@ -98,13 +100,13 @@ class Duty:
             for name in list(self._cases):
                 self._close(name)
 
-    async def _attempt(self, name: str) -> bool:
+    async def _attempt(self, name: str, totals: Mapping[str, int]) -> bool:
         """Whether it needs another look even if no object changes."""
         case = self._cases.setdefault(name, _Case())
         if monotonic() < case.retry_at:
             return True
         try:
-            return await self._tend(name, case)
+            return await self._tend(name, case, totals)
         except KubeError as error:
             case.retry_at = monotonic() + RETRY_SECONDS
             live = self._synthesizers.get("", name)
@@ -113,7 +115,7 @@ class Duty:
                 self._engine.events.emit(SYNTHESIZER, live.metadata, "RolloutWaiting", message)
             return True
 
-    async def _tend(self, name: str, case: _Case) -> bool:
+    async def _tend(self, name: str, case: _Case, totals: Mapping[str, int]) -> bool:
         live, filed = self._synthesizers.get("", name), self._filed(name)
         if live is None or not _has_waves(live):
             discarded = filed is None or await self._discard(filed)
@@ -130,7 +132,7 @@ class Duty:
             return True
         following = edited(rollout, live)
         if following == rollout and rollout.candidate:
-            count = count_of(filed, self._engine.desk.totals.get(tallies.WAVE_COUNTS, {}))
+            count = count_of(filed, totals)
             case.count = count or case.count
             if count and rollout.candidate.generation == live.metadata.generation:
                 following = advanced(rollout, settings, count, self._moment(name, case, settings, count))

@@ -7,9 +7,11 @@ from random import Random
 from hypothesis import given
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from fleet.compositions.api import Composition, Synthesizer, parse
 from fleet.compositions.rollouts.count import count_of
+from fleet.compositions.rollouts.course import course_of
 from fleet.compositions.rollouts.order import EVERYBODY, bucket_of, rank_of, widened
 from fleet.compositions.rollouts.progress import Moment, advanced, begun, edited
 from fleet.compositions.rollouts.record import NOBODY, Filed, parse_record, record_object
@@ -143,3 +145,14 @@ def test_an_edit_right_after_the_annotation_leaves_the_version_in_use_as_the_goo
         moment = Moment(now=START, on_duty_since=START)
         rollout = advanced(filed.rollout, settings_of(settings(rollout="1")), count_of(filed, tally), moment)
         assert (rollout.good and rollout.good.generation, rollout.incumbent) == (good, None)
+
+
+def test_to_move_from_another_synthesizer_is_no_way_around_the_waves():
+    filed = Filed("app", "1", begun(synthesizer(2), synthesizer(1)))
+    live = replace(
+        synthesizer(2), metadata=replace(synthesizer(2).metadata, annotations=settings(rollout="1"))
+    )
+    moved = composition(0, 2)
+    moved = replace(moved, metadata=replace(moved.metadata, generation=1))
+    targets = [course_of(live, filed, each, None).target.spec.image for each in (composition(0, 2), moved)]
+    assert targets == ["2", "1"]
