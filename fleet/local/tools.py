@@ -18,16 +18,17 @@ _INTERPRETER = 3
 _FROM_APT = """
 set -e
 cd "$0"
-if ! apt-get download busybox-static; then
+program=$1 package=$2
+if ! apt-get download "$package"; then
   mkdir -p lists/partial
   set -- -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD"
   apt-get "$@" update
-  apt-get "$@" download busybox-static
+  apt-get "$@" download "$package"
 fi
-dpkg-deb --extract busybox-static_*.deb package
+dpkg-deb --extract "$package"_*.deb package
 mkdir -p prefix/bin
-find package -type f -path '*bin/busybox' -exec cp {} prefix/bin ';'
-test -x prefix/bin/busybox
+find package -type f -path "*bin/$program" -exec cp {} prefix/bin ';'
+test -x "prefix/bin/$program"
 """
 
 
@@ -52,16 +53,21 @@ def static_busybox() -> Path:
     """The machine's own if it needs no libraries, else the distribution's: conda-forge has none."""
     if (own := shutil.which("busybox")) and _is_static(Path(own)):
         return Path(own)
-    return cached("busybox-static", ["busybox"], _download_busybox) / "busybox"
+    return apt_program("busybox", "busybox-static", "a statically linked busybox")
 
 
-def _download_busybox(staging: Path, tether: Tether) -> None:
-    log.info("Fetching busybox-static with apt into %s (once)", staging.parent)
-    if tether.spawn(["/bin/sh", "-c", _FROM_APT, str(staging)], staging / "log").wait():
-        raise UserError(
-            f"cannot fetch busybox-static with apt ({last_line(staging / 'log')}): "
-            "put a statically linked busybox on the PATH"
-        )
+def apt_program(program: str, package: str, instead: str) -> Path:
+    """`instead` is what the user is asked to put on the PATH if this fails."""
+
+    def download(staging: Path, tether: Tether) -> None:
+        log.info("Fetching %s with apt into %s (once)", package, staging.parent)
+        command = ["/bin/sh", "-c", _FROM_APT, str(staging), program, package]
+        if tether.spawn(command, staging / "log").wait():
+            raise UserError(
+                f"cannot fetch {package} with apt ({last_line(staging / 'log')}): put {instead} on the PATH"
+            )
+
+    return cached(package, [program], download) / program
 
 
 def _is_static(program: Path) -> bool:

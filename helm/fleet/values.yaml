@@ -20,6 +20,11 @@ compositions:
   runner: pod
   # Where synthesis Pods run; by default the release's namespace. It must exist.
   synthesisNamespace: ""
+  # Hold a synthesis that removes too much, until `fleet rollout approve`.
+  deletionBrake: true
+  # The name of a ServiceAccount in each tenant's namespace, as which inputs are read and resources written.
+  # Fleet then keeps only `get`, `list` and `watch` of rbac.apply, unless there are customControllers.
+  impersonate: ""
 
 flux:
   enabled: false
@@ -80,7 +85,7 @@ ray:
       requests: {cpu: "1", memory: 1Gi}
       limits: {memory: 2Gi}
 
-# Of a driver. Without Ray the leader's shards share them, and `--shards auto` stays within the limits.
+# Of a driver and its coordinator. Without Ray the shards share them too, and `--shards auto` stays within the limits.
 resources:
   requests: {cpu: 500m, memory: 1Gi}
   limits: {memory: 2Gi}

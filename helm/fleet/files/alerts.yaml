@@ -66,7 +66,7 @@ groups:
           summary: "{{ $value }} compositions wait for a permit to synthesize."
       - alert: FleetSynthesesFailing
         expr: >-
-          sum by (namespace, synthesizer) (rate(eno_synthesis_result_total{SCOPE, result=~"error|timeout"}[15m]))
+          sum by (namespace, synthesizer) (rate(eno_synthesis_result_total{SCOPE, result="timeout"}[15m]))
           / sum by (namespace, synthesizer) (rate(eno_synthesis_result_total{SCOPE}[15m])) > 0.25
         for: 20m
         labels: {severity: warning}
@@ -78,6 +78,30 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: '{{ $value }} compositions of {{ or $labels.synthesizer "a missing synthesizer" }} make no progress.'
+      - alert: FleetRolloutHalted
+        expr: max by (namespace, synthesizer) (fleet_rollout_state{SCOPE, state="Halted"}) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: The rollout of {{ $labels.synthesizer }} has halted, and waits for a decision.
+      - alert: FleetSettingInvalid
+        expr: max by (namespace) (fleet_held{SCOPE, cause="invalid"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} compositions are held by a rollout or freeze setting that does not parse."
+      - alert: FleetDeletionHeld
+        expr: max by (namespace) (fleet_held{SCOPE, cause="brake"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The deletion brake holds {{ $value }} compositions.
+      - alert: FleetPausedTooLong
+        expr: max by (namespace) (fleet_held{SCOPE, cause="pause"}) > 0
+        for: 4h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} objects are paused, and a pause has been in force for four hours."
       - alert: FleetResourcesAbandoned
         expr: sum by (namespace) (fleet_abandoned_resources{SCOPE}) > 0
         for: 1h

@@ -63,3 +63,15 @@
     partitions unserved: max(fleet_partitions_unserved{SCOPE})
     partitions moved in 5m: sum(increase(fleet_partition_moves_total{SCOPE}[5m]))
     "{{role}} restarts in 5m": sum by (role) (increase(fleet_actor_restarts_total{SCOPE}[5m]))
+
+- title: Held back
+  queries:
+    "{{cause}}": max by (cause) (fleet_held{SCOPE})
+- title: Failed syntheses
+  unit: ops
+  queries:
+    "{{synthesizer}} {{reason}}": sum by (synthesizer, reason) (rate(fleet_synthesis_failures_total{SCOPE}[5m]))
+- title: Writes to resources
+  unit: ops
+  queries:
+    "{{action}}": sum by (action) (rate(eno_reconciliation_actions_total{SCOPE}[5m]))

@@ -14,6 +14,8 @@ ray-address: {{ include "fleet.rayAddress" . | quote }}
 {{- end }}
 {{- if .Values.compositions.enabled }}
 runner: {{ .Values.compositions.runner }}
+deletion-brake: {{ .Values.compositions.deletionBrake | default false }}
+impersonate: {{ .Values.compositions.impersonate | default nil | toJson }}
 {{- end }}
 {{- with include "fleet.synthesisNamespace" . }}
 synthesis-namespace: {{ quote . }}
@@ -40,11 +42,15 @@ webhook-cert-dir: /run/webhook
 {{- $own := include "fleet.ownFlags" . | fromYaml -}}
 - run
 {{- range $name, $value := $own }}
+{{- if kindIs "string" $value }}
 - {{ printf "--%s=%s" $name $value | quote }}
+{{- else if $value }}
+- --{{ $name }}
+{{- end }}
 {{- end }}
 {{- range $name, $value := .Values.flags }}
 {{- if hasKey $own $name }}
-{{- fail (printf "flags.%s: the chart sets this flag itself, to %s" $name (get $own $name)) }}
+{{- fail (printf "flags.%s: the chart sets this flag itself, from the values that values.yaml describes" $name) }}
 {{- else if kindIs "bool" $value }}
 {{- if $value }}
 - --{{ $name }}

@@ -31,3 +31,21 @@ kind: {{ $kind }}
 metadata: {{- $metadata }}
 rules:
 {{- end }}
+
+{{/* What Fleet gets of rbac.apply. When it acts as its tenants, it only has to notice changes. */}}
+{{- define "fleet.applyRules" -}}
+{{- $rules := list -}}
+{{- range .Values.rbac.apply -}}
+{{- if or $.Values.customControllers (and $.Values.compositions.enabled (not $.Values.compositions.impersonate)) -}}
+{{- $rules = append $rules . -}}
+{{- else if $.Values.compositions.enabled -}}
+{{- $rule := . -}}
+{{- $verbs := list -}}
+{{- range list "get" "list" "watch" -}}
+{{- if or (has . $rule.verbs) (has "*" $rule.verbs) }}{{ $verbs = append $verbs . }}{{ end -}}
+{{- end -}}
+{{- if $verbs }}{{ $rules = append $rules (set (deepCopy .) "verbs" $verbs) }}{{ end -}}
+{{- end -}}
+{{- end -}}
+{{ toYaml $rules }}
+{{- end }}

@@ -25,9 +25,9 @@
     verbs: [get]
 {{- end }}
 
-{{- if and .Values.rbac.apply (or .Values.compositions.enabled .Values.customControllers) }}
-{{ include "fleet.role" (list . "apply") }}
-  {{- toYaml .Values.rbac.apply | nindent 2 }}
+{{- with include "fleet.applyRules" . | fromYamlArray }}
+{{ include "fleet.role" (list $ "apply") }}
+  {{- toYaml . | nindent 2 }}
 {{- end }}
 
 {{- if .Values.compositions.enabled }}
@@ -48,6 +48,22 @@
   - apiGroups: [eno.azure.io]
     resources: [compositions/finalizers, symphonies/finalizers]
     verbs: [update]
+  {{- with .Values.compositions.impersonate }}
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    resourceNames: [{{ quote . }}]
+    verbs: [impersonate]
+  {{- end }}
+
+{{ include "fleet.role" (list . "rollouts" .Release.Namespace) }}
+  # The records of rollouts in waves.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, watch, create, update, delete]
+  # The requests of `fleet diff`, and their answers.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [list, watch, create, delete]
 {{- end }}
 
 {{- with include "fleet.synthesisNamespace" . }}
