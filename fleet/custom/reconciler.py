@@ -26,6 +26,7 @@ from fleet.custom.visit import Means, Visit
 from fleet.engine.backoff import Backoff
 from fleet.engine.cache import Source
 from fleet.engine.engine import Engine
+from fleet.engine.metrics import RECONCILE_ERRORS
 from fleet.engine.owned.claims import Address, Owner
 from fleet.engine.owned.sighting import compact
 from fleet.engine.owned.site import Site
@@ -233,6 +234,7 @@ class CustomReconciler(Reconciler[Root]):
 
     def _report(self, visit: Visit, error: BaseException) -> None:
         self._metrics.errors.inc()
+        RECONCILE_ERRORS.labels(self.kind.kind).inc()  # The engine never sees this error.
         if self._on_error:
             self._on_error(error)
         meta, status = visit.owner.meta, visit.status

@@ -24,6 +24,7 @@ Found = tuple[Sighting, Obj]
 ATTEMPTS = 5
 FIRST_SWEEP_SECONDS = 30
 SWEEP_SECONDS = 600
+_ABANDONED = "fleet_abandoned_resources{manager}"
 
 
 class Site:
@@ -45,6 +46,7 @@ class Site:
         """Whether it acts for someone who may not be allowed to see what the inventory has."""
         self._remote = remote
         self._strays: set[str] = set()
+        engine.tally(_ABANDONED)[manager] += 0  # So that the series exists before the first sweep.
         engine.follow(self.inventory, self._run)
 
     def acting_as(self, user: str) -> Self:
@@ -110,7 +112,7 @@ class Site:
                 if seen.uid not in self._strays:
                     log.warning("%s is claimed by %s, which no longer exists", address, seen.claimant.key)
         self._strays = strays
-        self.engine.tally("fleet_abandoned_resources{manager}")[self.manager] = len(strays)
+        self.engine.tally(_ABANDONED)[self.manager] = len(strays)
 
 
 async def until_uncontested(attempt: Callable[[bool], Awaitable[T]]) -> T:
