@@ -4,6 +4,7 @@ import asyncio
 import json
 import signal
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -58,12 +59,16 @@ def command(
         candidate, groups = uvloop.run(_run(cluster.cluster(), home, obj, size, limit))
     except asyncio.CancelledError:
         raise typer.Exit(128 + signal.SIGTERM) from None
+    except (UserError, KubeError):
+        raise
+    except Exception:
+        traceback.print_exc()
+        raise typer.Exit(2) from None  # Python's own 1 would mean differences.
     if output == "json":
         print(json.dumps(summarize(candidate, groups), indent=2))
     else:
         text = "\n".join(map(printable, describe(candidate, groups)))
         encoding = sys.stdout.encoding or "utf-8"
-        # A crash would exit 1, which means differences.
         print(text.encode(encoding, "backslashreplace").decode(encoding))
     raise typer.Exit(exit_status(groups))
 
@@ -120,5 +125,5 @@ def _showing_progress(preview: Preview) -> Iterator[None]:
 
 
 def _progress(preview: Preview) -> str:
-    left = len(EVERY_PARTITION - preview.answered)
-    return f"{preview.compositions:,} compositions, with {left:,} partitions to go"
+    done, total = len(preview.answered), len(EVERY_PARTITION)
+    return f"{done:,} of {total:,} partitions (compositions: {preview.compositions:,})"

@@ -52,7 +52,9 @@ def choose(objects: Sequence[Obj], name: str) -> Obj:
         raise UserError(f"the files have {len(found)} synthesizers; choose one by name: {listed}")
     if not found:
         what = f"Synthesizer {name}".strip()
-        raise UserError(f"the files have no {what} of {SYNTHESIZER.api_version}")
+        others = (f"{obj['apiVersion']} {obj['kind']} {obj['metadata']['name']}" for obj in objects[:3])
+        seen = f"they begin with {', '.join(others)[:500]}" if objects else "they are empty"
+        raise UserError(f"the files have no {what} of {SYNTHESIZER.api_version}; {seen}")
     return found.popitem()[1]
 
 

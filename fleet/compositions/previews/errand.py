@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from uuid import uuid4
 
@@ -12,7 +12,7 @@ from fleet.compositions.context import Context
 from fleet.compositions.previews import exchange
 from fleet.compositions.previews.exchange import Answer, Request
 from fleet.compositions.previews.grouping import Gathering, single, within
-from fleet.compositions.previews.outcomes import Outcome, Verdict
+from fleet.compositions.previews.outcomes import Group, Outcome, Share, Verdict
 from fleet.compositions.previews.prediction import because, predict
 from fleet.compositions.tallies import SYNTHESES
 from fleet.engine.backoff import Backoff
@@ -54,23 +54,29 @@ class Errand:
         self._engine = context.engine
         self._meta = meta
         self._request = request
+        self._unsampled: Counter[int] = Counter()
 
     async def run(self) -> None:
         """Until it is cancelled."""
         while True:
             if due := (self._engine.active & exchange.EVERY_PARTITION) - self.answered:
-                members = self._members(due)
+                members = self._survey(due)
                 # Even if there are none: the caller learns that it has been heard.
-                await self._send(Answer(partitions=due - members.keys()))
+                await self._send(due - members.keys(), ())
                 for batch in batches(members):
                     await self._answer({p: members[p] for p in batch if p not in self.answered})
             await asyncio.sleep(_LOOK_SECONDS)
 
-    def _members(self, partitions: frozenset[int]) -> dict[int, list[Name]]:
+    def _survey(self, partitions: frozenset[int]) -> dict[int, list[Name]]:
+        """The compositions to try, by partition. Those outside the sample are only counted."""
         members = defaultdict(list)
+        self._unsampled.clear()
         for name, composition in self._context.compositions.cache.items():
             if self._is_concerned(composition) and (home := partition_of(composition.metadata)) in partitions:
-                members[home].append(name)
+                if self._request.samples(*name):
+                    members[home].append(name)
+                else:
+                    self._unsampled[home] += 1
         return members
 
     def _is_concerned(self, composition: Composition) -> bool:
@@ -92,13 +98,10 @@ class Errand:
         await fan_out(look_at, each, min(self._context.options.concurrency_limit, BATCH))
         if partitions := frozenset(whole):
             groups = filter(None, map(partial(within, partitions=partitions), gathering.groups()))
-            await self._send(Answer(partitions=partitions, groups=tuple(groups)))
+            await self._send(partitions, groups)
 
     async def _outcome(self, partition: int, name: Name) -> Outcome | None:
         """None if the composition is no longer there to be asked about."""
-        if not self._request.samples(*name):
-            await asyncio.sleep(0)
-            return Outcome(Verdict.UNSAMPLED)
         key, failures = Key("Preview", TENANT, uuid4().hex), 0
         while True:
             async with self._engine.desk.permit(SYNTHESES, key):
@@ -116,7 +119,10 @@ class Errand:
                     return because(Verdict.UNKNOWN, composition, reason)
             await asyncio.sleep(RETRY.after(failures))
 
-    async def _send(self, answer: Answer) -> None:
+    async def _send(self, partitions: frozenset[int], groups: Iterable[Group]) -> None:
+        if shares := {p: Share(count) for p, count in self._unsampled.items() if p in partitions}:
+            groups = [*groups, Group(Outcome(Verdict.UNSAMPLED), "", shares)]
+        answer = Answer(partitions=partitions, groups=tuple(groups))
         obj, failures = exchange.answer_object(self._meta, f"fleet-preview-{uuid4().hex}", answer), 0
         while True:
             try:

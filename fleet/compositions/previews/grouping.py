@@ -17,9 +17,7 @@ _COMMON = 0.1
 
 
 def single(outcome: Outcome, partition: int, name: str) -> Group:
-    return Group(
-        outcome, name, {partition: Share(1, () if outcome.verdict is Verdict.UNSAMPLED else (name,))}
-    )
+    return Group(outcome, name, {partition: Share(1, (name,))})
 
 
 class Gathering:
