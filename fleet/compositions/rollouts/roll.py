@@ -26,13 +26,18 @@ class Roll:
         self._add(COVERED, coverage(held))
         self._add(f"{BORN}/0", 1)
 
-    def count(self, key: Key, composition: Composition, standing: Standing) -> None:
+    @property
+    def has_pending(self) -> bool:
+        return bool(self._troubled[Standing.PENDING])
+
+    def count(self, key: Key, composition: Composition, standing: Standing) -> bool:
+        """Whether that has changed the count."""
         labels = tuple(map(intern, labels_of(self.rollout, composition, standing)))
         if labels == self._labels.get(key, ()):
-            return
+            return False
         self.remove(key)
         if not labels:
-            return
+            return True
         self._labels[key] = labels
         for label in labels:
             self._add(label, 1)
@@ -44,6 +49,7 @@ class Roll:
             self._troubled[standing][key] = None
             if len(self._troubled[standing]) == 1:
                 self._cite(standing, 1)
+        return True
 
     def remove(self, key: Key) -> None:
         for label in self._labels.pop(key, ()):

@@ -112,7 +112,8 @@ class Rolls:
         if standing is Standing.HEALTHY and self._soak(composition, roll.rollout):
             paused = self._engine.pauses.of(key)  # It is not reconciled, so nobody would look.
             standing = Standing.HELD if paused else self.relapses.standing(key, composition, roll.rollout)
-        roll.count(key, composition, standing)
+        if roll.count(key, composition, standing) and (standing is Standing.FAILED or not roll.has_pending):
+            self._engine.desk.on_change()  # Tallies alone can wait for the next heartbeat.
         return standing
 
     def _soak(self, composition: Composition, rollout: Rollout) -> float:
