@@ -14,6 +14,7 @@ from fleet.compositions.api import (
     Simplified,
     Synthesis,
 )
+from fleet.compositions.brake.hold import Hold
 from fleet.compositions.status import TIMED_OUT, Phase, Situation, describe, progressed
 from fleet.compositions.synthesis.scheduling import INTERRUPTED
 from fleet.kube.meta import Meta
@@ -27,6 +28,7 @@ FLIGHTS = {
     "none": None,
     "flying": Synthesis(attempts=1),
     "interrupted": Synthesis(canceled=NOW, results=(INTERRUPTED,)),
+    "held": Synthesis(canceled=NOW, results=Hold("code", "too much", "all").results()),
     "failed": Synthesis(canceled=NOW, results=ERRORS),
     "timed out": Synthesis(canceled=NOW, results=(Result(message="slow", severity="error", tags=TIMED_OUT),)),
     "cancelled by Eno": Synthesis(canceled=NOW),
@@ -62,6 +64,7 @@ def test_the_first_status_that_holds_applies_in_every_state():
             (deleting and blocked, "WaitingOnDependents", apply_error),
             (deleting, "Deleting", apply_error),
             (no_synthesizer, "MissingSynthesizer", "no synthesizer"),
+            (flight == "held", "DeletionHeld", "too much"),
             (flight == "failed", "SynthesisBackoff", "1st"),
             (flight in ("timed out", "cancelled by Eno"), "SynthesisBackoff", "Timeout"),
             (flight == "flying", "Synthesizing", apply_error),

@@ -21,16 +21,23 @@ from support.audit import requests
 from support.fleet import Fleet, fleet, refusal
 from support.guards import ACCOUNT, ROLE, ROLE_BINDING, grant
 from support.resources import custom
-from support.tenant import Tenant, config_map, printing
+from support.tenant import Tenant, config_map
 
 SIZE = int(os.environ.get("GUARDED_COMPOSITIONS", "12"))
 TENANTS = max(SIZE // 10, 6)
 CLAIM = Kind("", "v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 FIX = {"key": "by hand"}
 
-_STORAGE = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
-_OUTPUT = printing([config_map("%s"), custom(CLAIM, "%s", spec=_STORAGE)])[-1]
-NAMED_AFTER_IT = ["sh", "-c", 'printf "$0" "$COMPOSITION_NAME" "$COMPOSITION_NAME"', _OUTPUT]
+PROGRAM = """
+def full(resource_list, env):
+    common = {"apiVersion": "v1", "metadata": {"name": env["COMPOSITION_NAME"]}}
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    claim = {"kind": "PersistentVolumeClaim", "spec": spec}
+    return [common | {"kind": "ConfigMap", "data": {"key": "value"}}, common | claim]
+
+def empty(resource_list, env):
+    return []
+"""
 
 
 class Scene:
@@ -78,15 +85,15 @@ class Scene:
         ]
 
 
-async def test_four_shards_keep_every_guard(new_plane, pytestconfig):
+async def test_four_shards_keep_every_guard(new_plane, pytestconfig, tmp_path):
     plane = new_plane(controller_manager=False, audit=True)
     enos = pytestconfig.rootpath.parent / "shared/upstream/eno/crds"
     flags = ("--runtime", "process", "--shards", 4, "--runner", "exec", "--rollout-cooldown", 0)
+    flags += ("--allow-python", "guarded", "--deletion-brake", "--impersonate", ACCOUNT)
+    (tmp_path / "guarded.py").write_text(PROGRAM)
     async with connect(plane.cluster) as client:
         await apply_all(client, read_objects(enos) if enos.is_dir() else definitions())
-        with Fleet(
-            "run", *flags, "--deletion-brake", "--impersonate", ACCOUNT, kubeconfig=plane.kubeconfig
-        ) as running:
+        with Fleet("run", *flags, kubeconfig=plane.kubeconfig, env={"PYTHONPATH": tmp_path}) as running:
             scene = Scene(plane, client, running)
             await fan_out(scene.admit, iter(scene.tenants), 8)
             await running.ready()
@@ -99,7 +106,7 @@ async def test_four_shards_keep_every_guard(new_plane, pytestconfig):
 
 async def pause_amid_work(scene):
     await fan_out(scene.compose, iter(range(SIZE)), 8)
-    await scene.first.synthesizer("app", command=NAMED_AFTER_IT)
+    await scene.first.synthesizer("app", image="python://guarded:full")
     await scene.running.until(lambda: scene.living(CONFIG_MAP))
     began = time.time()
     await scene.say("pause", "--all", "--reason", "incident 7")
@@ -128,7 +135,7 @@ async def trespass(scene):
 
 async def empty_output(scene):
     since = time.time()
-    await scene.first.synthesizer("app", [])
+    await scene.first.synthesizer("app", image="python://guarded:empty")
     await scene.counts('fleet_held{cause="brake"}', SIZE)
     assert scene.resource_writes(since) == []
     explained = await scene.say("explain", "composition/app-0", "-n", scene.first.namespace)
