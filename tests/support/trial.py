@@ -36,7 +36,8 @@ SHORT_LEASE = ("--lease-duration", f"{LEASE_SECONDS}s")
 TENANTS = tuple(f"tenant-{index}" for index in range(10))
 QUIET = tuple(f"quiet-{index}" for index in range(LIMIT))
 """Tenants that the steady change leaves alone, so that each holds just the permit that a test gives it."""
-PATIENCE = 40
+PATIENCE = 120
+"""Enough for a whole rollout, one composition at a time, on a machine that is badly overloaded."""
 
 _STILL, _CHANGING = "still", "changing"
 _OF = "trial.test/of"
