@@ -56,10 +56,14 @@ def test_every_command_has_help(invoke, name):
     assert invoke(name, "--help") == (0, "")
 
 
-@pytest.mark.parametrize("name", ["run", "dev", "demo", "crds", "status", "explain"])
+@pytest.mark.parametrize("name", main.COMMANDS)
 def test_every_flag_is_in_the_manual(name):
-    manual = set(re.findall(r"--[a-z-]+", (Path(__file__).parents[2] / "docs/cli.md").read_text()))
-    assert {max(option.opts, key=len) for option in main.load(name).params} <= manual
+    pages = (Path(__file__).parents[2] / "docs").glob("*.md")
+    manual = set(re.findall(r"--[a-z-]+", "".join(page.read_text() for page in pages)))
+    command = main.load(name)
+    commands = [command, *getattr(command, "commands", {}).values()]
+    flags = {max(option.opts, key=len) for each in commands for option in each.params}
+    assert {flag for flag in flags if flag.startswith("--")} - manual == set()
 
 
 def test_the_flags_defaults_are_the_drivers(settings):

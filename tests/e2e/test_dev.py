@@ -16,7 +16,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 @pytest.fixture(scope="module")
 def dev():
-    files = [f"--file={file}" for file in sorted(EXAMPLES.rglob("*.yaml"))]
+    files = [f"--file={file}" for file in (*sorted(EXAMPLES.glob("*.yaml")), EXAMPLES / "python/team.yaml")]
     flags = ["--runtime", "process", "--shards", "2", "--allow-python", "team", *files]
     with (
         tempfile.TemporaryDirectory(prefix="fleet test's ") as directory,

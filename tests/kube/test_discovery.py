@@ -53,6 +53,8 @@ async def test_misses_share_a_refresh_and_repeat_it_only_after_a_pause(plane, mo
 async def test_a_crd_is_followed_through_its_life(client, discovery):
     kind, crd = new_crd(("v1", "v2"))
     with pytest.raises(UnknownKind, match="is its CRD installed"):
+        await discovery.kind(kind.api_version, "Unheard")
+    with pytest.raises(UnknownKind):
         await discovery.kind(kind.api_version, kind.kind)
     assert await discovery.locate(kind.group, kind.kind) is None
 
