@@ -4,6 +4,7 @@ The client and the control plane are imported late, so that tests of pure decisi
 """
 
 import contextlib
+import os
 import tempfile
 import uuid
 from pathlib import Path
@@ -14,6 +15,9 @@ from hypothesis import HealthCheck, settings
 from fleet.kube.kinds import NAMESPACE
 
 pytest.register_assert_rewrite("support")
+
+# The servers take most of the suite's CPU, and much of that is Go's garbage collector.
+os.environ.setdefault("GOGC", "400")
 
 settings.register_profile(
     "fleet", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]

@@ -148,7 +148,7 @@ class ControlPlane:
 
     def _spawn(self, name: str, arguments: list[str]) -> None:
         # The user's ETCD_* settings and proxies are not meant for these servers.
-        env = {key: os.environ[key] for key in ("PATH", "TMPDIR") if key in os.environ}
+        env = {key: os.environ[key] for key in ("PATH", "TMPDIR", "GOGC") if key in os.environ}
         env["ETCD_UNSUPPORTED_ARCH"] = "arm64"
         try:
             self._servers[name] = self._tether.spawn([str(self.tool(name)), *arguments], self._log(name), env)
