@@ -179,6 +179,7 @@ async def test_rivven_has_the_rights_that_it_needs(installed):
         await until(lambda: runs(2))
         assert await tenant.get("rivven-events-cluster", SECRET)
         assert await tenant.get("data-rivven-events-1", CLAIM)
+        # This also changes the template, and hangs at two ready unless the StatefulSet names a partition.
         await tenant.put(
             cluster | {"spec": {"replicas": 1, "podDisruptionBudget": {"enabled": False}}}, RIVVEN
         )
