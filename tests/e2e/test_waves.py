@@ -28,7 +28,7 @@ SIZE = int(os.environ.get("WAVES_TEST_SIZE", "24"))
 TENANTS = [f"tenant-{index}" for index in range(max(SIZE // 10, 8))]
 PATIENCE = 60 + SIZE / 5
 PLAN = {"rollout": "2,10%,50%,100%"}
-FLAGS = ("--runtime", "process", "--shards", 4, "--runner", "exec", "--concurrency-limit", 50)
+FLAGS = ("--runtime", "process", "--shards", 4, "--runner", "exec")
 
 
 @asynccontextmanager
