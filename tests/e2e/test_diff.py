@@ -12,7 +12,9 @@ import yaml
 from fleet.compositions.api import COMPOSITION, SLICE, SYNTHESIZER
 from fleet.compositions.crds import definitions
 from fleet.compositions.previews.exchange import OF_TYPE
+from fleet.engine.cache import Cache
 from fleet.engine.meter import fan_out
+from fleet.engine.workers import end_tasks
 from fleet.kube.client import connect
 from fleet.kube.install import apply_all
 from fleet.kube.kinds import CONFIG_MAP, NAMESPACE, SECRET
@@ -23,7 +25,8 @@ from support.waiting import eventually
 
 SHARDS = int(os.environ.get("DIFF_SHARDS", "2"))
 COMPOSITIONS = int(os.environ.get("DIFF_COMPOSITIONS", "24"))
-RUN = f"run --runtime process --shards {SHARDS} --runner exec --allow-python shop --rollout-cooldown 0"
+RUN = f"run --runtime process --shards {SHARDS} --runner exec --allow-python shop"
+PACE = "--rollout-cooldown 0 --concurrency-limit 50 --synthesis-timeout 3m"
 
 SHOP = """
 import os, time
@@ -75,27 +78,29 @@ async def populate(plane, client):
         await tenant.put(obj | {"spec": spec}, COMPOSITION)
 
     await client.apply(SYNTHESIZER, version("old"))
-    await fan_out(add, iter(range(COMPOSITIONS)), 8)
+    await fan_out(add, iter(range(COMPOSITIONS)), 32)
 
 
 async def reached(client, generation):
     """The compositions that failed, once all others are ready on this generation."""
 
-    async def over():
-        failed = set()
-        for obj in await client.items(COMPOSITION):
-            status = obj.get("status", {})
-            if status.get("simplified", {}).get("status") == "SynthesisBackoff" or (
-                status.get("inFlightSynthesis", {}).get("attempts", 0) > 1
-                and "cannot serve" in status["simplified"].get("error", "")
-            ):
-                failed.add("{namespace}/{name}".format(**obj["metadata"]))
-            else:
-                current = status.get("currentSynthesis", {})
-                assert current.get("ready") and current["observedSynthesizerGeneration"] == generation
-        return [failed]
+    def state(obj, _):
+        status = obj.get("status", {})
+        current = status.get("currentSynthesis", {})
+        if "cannot serve" in status.get("simplified", {}).get("error", ""):
+            return "failed"
+        return (
+            "done" if current.get("ready") and current["observedSynthesizerGeneration"] == generation else ""
+        )
 
-    return (await eventually(over, 240))[0]
+    # To list them again and again would cost the server more than the rollout does.
+    states = Cache(client, COMPOSITION, state, lambda *_: None)
+    watching = asyncio.create_task(states.run())
+    try:
+        await eventually(lambda: sum(map(bool, states)) == COMPOSITIONS, 240)
+    finally:
+        await end_tasks([watching])
+    return {"/".join(name) for name, found in states.items() if found == "failed"}
 
 
 async def resources(client):
@@ -151,9 +156,7 @@ async def test_the_rollout_does_what_the_diff_said_although_a_shard_died_under_i
 
     async with connect(plane.cluster) as client:
         await apply_all(client, definitions())
-        with Fleet(
-            *RUN.split(), "--synthesis-timeout", "3m", kubeconfig=plane.kubeconfig, cwd=tmp_path
-        ) as run:
+        with Fleet(*RUN.split(), *PACE.split(), kubeconfig=plane.kubeconfig, cwd=tmp_path) as run:
             await populate(plane, client)
             await run.ready()
             assert await reached(client, 1) == set()

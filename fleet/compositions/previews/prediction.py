@@ -99,7 +99,7 @@ async def _screen(
     context: Context, composition: Composition, read: Sequence[bytes], resources: Sequence[Resource]
 ) -> Screen:
     """The stored output may hold the values of a Secret that the candidate no longer takes."""
-    stored = context.synthesizers.get("", composition.spec.synthesizer.name)
+    stored = context.producer(composition)
     try:
         earlier, lost = await context.inputs.secrets(composition, stored), False
     except (NotAllowed, *UNREADABLE):
