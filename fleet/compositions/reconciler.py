@@ -46,6 +46,7 @@ from fleet.engine.owned.writing import Writer
 from fleet.engine.partitions import Key
 from fleet.engine.queue import Priority
 from fleet.engine.reconciler import Reconciler
+from fleet.engine.shelf import packing_of
 from fleet.kube.kinds import Obj
 from fleet.kube.meta import Meta
 
@@ -61,6 +62,7 @@ Observer = Callable[[Key, Composition | None, Composition | None], None]
 class CompositionReconciler(Reconciler[Composition]):
     kind = COMPOSITION
     finalizer = FINALIZER
+    packing = packing_of(Composition)
     cancels_on_pause = False
 
     def __init__(self, engine: Engine, options: Options, runner: Runner, site: Site) -> None:

@@ -18,6 +18,7 @@ from fleet.compositions.api import (
     Synthesis,
 )
 from fleet.compositions.options import Options
+from fleet.compositions.slice_packing import PACKING
 from fleet.compositions.slices import Slice, cut, parse_slice
 from fleet.compositions.stored import Stored, owner_reference, put_status
 from fleet.compositions.synthesis.scheduling import in_flight
@@ -59,7 +60,9 @@ class SliceStore(Placed):
         self._client = engine.client
         self._workers = engine.workers
         self._compositions = compositions
-        self._cache = engine.watch(SLICE, parse_slice, self._changed, namespace=self.namespace)
+        self._cache = engine.watch(
+            SLICE, parse_slice, self._changed, namespace=self.namespace, packing=PACKING
+        )
         self._by_owner: Index[Key, str] = Index()
         self._lost: dict[Key, set[str]] = {}
         """Slices of previous syntheses that are proven missing, and are not looked for again."""

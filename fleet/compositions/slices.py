@@ -45,13 +45,13 @@ class Resource(msgspec.Struct, frozen=True, gc=False):
     namespace: str = ""
     name: str = ""
     digest: str = ""
-    directives: Directives = parse_directives({})
     deleted: bool = False
     patch: bool = False
     defines: tuple[str, str] | None = None
     """The group and kind that a CRD brings."""
     fault: str = ""
     """Why the manifest cannot be used. Only another controller stores such a one."""
+    directives: Directives = parse_directives({})
 
     def obj(self) -> Obj:
         obj: Obj = orjson.loads(self.manifest)

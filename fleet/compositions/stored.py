@@ -83,7 +83,7 @@ class Stored(Generic[R]):
 
     def _crd_changed(self, old: bool | None, new: bool | None, source: Source) -> None:
         if new and not old:
-            for name, _ in self.cache.items():
+            for name in self.cache.names():
                 self._workers.wake(Key(self._kind.kind, *name), Priority.RESYNC)
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import sys
 from collections.abc import Callable, Iterator
 from enum import Enum, auto
 from typing import Generic, TypeVar
@@ -9,6 +10,7 @@ from typing import Generic, TypeVar
 import msgspec
 
 from fleet.engine import partitions
+from fleet.engine.shelf import Entry, Packing, Shelf
 from fleet.kube.client import Client
 from fleet.kube.errors import KubeError
 from fleet.kube.kinds import Kind, Obj
@@ -37,19 +39,13 @@ Observer = Callable[[T | None, T | None, Source], None]
 """Is told the old and the new record. None means "not in the cache", which does not prove absence."""
 
 
-class Entry(msgspec.Struct, Generic[T], gc=False):
-    version: int
-    partition: int | None
-    record: T
-
-
 def typed(record: type[T]) -> Parse[T]:
     return lambda obj, _: msgspec.convert(obj, record)
 
 
 def name_of(obj: Obj) -> Name:
     meta = obj["metadata"]
-    return meta.get("namespace", ""), meta["name"]
+    return sys.intern(meta.get("namespace") or ""), meta["name"]
 
 
 def version_of(obj: Obj) -> int:
@@ -74,6 +70,7 @@ class Cache(Generic[T]):
         labels: str = "",
         fields: str = "",
         metadata_only: bool = False,
+        packing: Packing[T] | None = None,
     ) -> None:
         self.kind = kind
         self.synced = asyncio.Event()
@@ -82,6 +79,7 @@ class Cache(Generic[T]):
         self._matches = parse_selector(labels).matches
         self._parse = parse
         self._observer = observer
+        self._shelf = Shelf(packing)
         self._entries: dict[Name, Entry[T]] = {}
         self._listing: dict[Name, Entry[T]] = {}
         self._watch = Watch(
@@ -93,13 +91,16 @@ class Cache(Generic[T]):
 
     def get(self, namespace: str, name: str) -> T | None:
         entry = self._entries.get((namespace, name))
-        return entry.record if entry else None
+        return self._shelf.use(entry) if entry else None
 
     def __iter__(self) -> Iterator[T]:
-        return (entry.record for entry in list(self._entries.values()))
+        return map(self._shelf.peek, list(self._entries.values()))
+
+    def names(self) -> list[Name]:
+        return list(self._entries)
 
     def items(self) -> Iterator[tuple[Name, T]]:
-        return ((name, entry.record) for name, entry in list(self._entries.items()))
+        return ((name, self._shelf.peek(entry)) for name, entry in list(self._entries.items()))
 
     def remember(self, obj: Obj) -> None:
         """Take in the answer to a request, unless the watch has shown that state or a later one."""
@@ -146,17 +147,18 @@ class Cache(Generic[T]):
         if old and old.version >= version_of(obj):
             return
         if new := self._entry(obj, old):
-            self._entries[name] = new
-            self._observer(old.record if old else None, new.record, source)
+            self._replace(name, old, new, source)
         elif old:
             self._remove(name, source)
 
     def _entry(self, obj: Obj, old: Entry[T] | None) -> Entry[T] | None:
         try:
-            return Entry(version_of(obj), partition_in(obj), self._parse(obj, old.record if old else None))
+            record = self._parse(obj, self._shelf.use(old) if old else None)
         except msgspec.ValidationError as error:
             log.warning("Ignoring %s %s, which cannot be read: %s", self.kind.kind, name_of(obj), error)
             return None
+        self._shelf.use(entry := Entry(version_of(obj), partition_in(obj), record))
+        return entry
 
     def _collector(self, into: dict[Name, Entry[T]]) -> Callable[[Obj], None]:
         def collect(obj: Obj) -> None:
@@ -170,11 +172,14 @@ class Cache(Generic[T]):
         for name, new in listing.items():
             old = self._entries.get(name)
             if old is None or old.version < new.version:
-                self._entries[name] = new
-                self._observer(old.record if old else None, new.record, Source.LIST)
+                self._replace(name, old, new, Source.LIST)
+
+    def _replace(self, name: Name, old: Entry[T] | None, new: Entry[T], source: Source) -> None:
+        self._entries[name] = new
+        self._observer(self._shelf.discard(old) if old else None, self._shelf.use(new), source)
 
     def _remove(self, name: Name, source: Source) -> None:
-        self._observer(self._entries.pop(name).record, None, source)
+        self._observer(self._shelf.discard(self._entries.pop(name)), None, source)
 
 
 class PartitionedCache(Cache[T]):
@@ -190,12 +195,14 @@ class PartitionedCache(Cache[T]):
         covered: frozenset[int] = frozenset(),
         namespace: str = "",
         labels: str = "",
+        packing: Packing[T] | None = None,
     ) -> None:
         self._client = client
         self._labels = labels
         self._known_through = dict.fromkeys(covered, 0)
         """For each covered partition, the version up to which events are old news."""
-        super().__init__(client, kind, parse, observer, namespace=namespace, labels=self._selector(covered))
+        selector = self._selector(covered)
+        super().__init__(client, kind, parse, observer, namespace=namespace, labels=selector, packing=packing)
         self._matches = parse_selector(labels).matches  # The partition is for `_put` to check.
 
     async def gain(self, wanted: frozenset[int]) -> None:

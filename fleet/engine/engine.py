@@ -25,6 +25,7 @@ from fleet.engine.pauses import CAUSE as PAUSE
 from fleet.engine.queue import Priority
 from fleet.engine.reconciler import R, Reconciler
 from fleet.engine.roots import Roots
+from fleet.engine.shelf import Packing
 from fleet.engine.workers import Workers, end_tasks
 from fleet.kube.client import Client
 from fleet.kube.config import Cluster
@@ -113,10 +114,16 @@ class Engine:
         return cache
 
     def watch(
-        self, kind: Kind, parse: Parse[T], observer: Observer[T], *, namespace: str = ""
+        self,
+        kind: Kind,
+        parse: Parse[T],
+        observer: Observer[T],
+        *,
+        namespace: str = "",
+        packing: Packing[T] | None = None,
     ) -> PartitionedCache[T]:
         """Cache the objects of a kind that carry the label of one of this shard's partitions."""
-        cache = PartitionedCache(self.client, kind, parse, observer, namespace=namespace)
+        cache = PartitionedCache(self.client, kind, parse, observer, namespace=namespace, packing=packing)
         self.follow(cache, cache.run)
         return cache
 

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Generic, TypeVar
 
 from fleet.engine.partitions import Key
+from fleet.engine.shelf import Packing
 from fleet.kube.kinds import Kind, Obj
 from fleet.kube.meta import Meta, Partial
 
@@ -26,6 +27,7 @@ class Placed:
 
 
 class Reconciler(Placed, ABC, Generic[R]):
+    packing: Packing[R] | None = None
     leads: bool = False
     """Whether a root of this kind is ever among the `superiors` of another."""
     cancels_on_pause: bool = True

@@ -94,6 +94,7 @@ class Roots:
             observe,
             namespace=reconciler.namespace,
             labels=reconciler.labels,
+            packing=reconciler.packing,
         )
         self.kinds[kind.kind] = kind
         self.placed.append(reconciler)
@@ -123,7 +124,7 @@ class Roots:
         self._workers.wake(key, Priority.RESYNC)
 
     def keys(self) -> Iterator[Key]:
-        return (Key(kind, *name) for kind, (_, cache) in self._handled.items() for name, _ in cache.items())
+        return (Key(kind, *name) for kind, (_, cache) in self._handled.items() for name in cache.names())
 
     def superiors(self, key: Key) -> tuple[Key, ...] | None:
         root = self.get(key)
@@ -140,7 +141,7 @@ class Roots:
         self._workers.wake(key, Priority.RESYNC)
 
     def namespaces(self) -> set[str]:
-        return {root.metadata.namespace for _, cache in self._handled.values() for root in cache} - {""}
+        return {namespace for _, cache in self._handled.values() for namespace, _ in cache.names()} - {""}
 
     async def intake(self) -> None:
         await run_intake(self._client, self.placed, self.is_spread)

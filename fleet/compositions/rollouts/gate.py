@@ -189,7 +189,7 @@ class Gate:
         namespaces = {subject.name for subject in subjects if subject.kind == NAMESPACE.kind}
         keys = [key for s in subjects if s.kind == SYNTHESIZER.kind for key in self._users[s.name]]
         if namespaces:
-            names = (name for name, _ in self._context.compositions.cache.items())
+            names = self._context.compositions.cache.names()
             keys += [Key(COMPOSITION.kind, *name) for name in names if name[0] in namespaces]
         for key in keys:
             self._rolls.refresh(key)

@@ -2,6 +2,7 @@
 
 import sys
 from enum import Enum, auto
+from functools import lru_cache
 from hashlib import blake2b
 from typing import NamedTuple
 
@@ -68,16 +69,22 @@ def write_claim(claimant: Claimant, address: Address) -> str:
 
 def read_claim(text: str, address: Address) -> Claimant | None:
     """None unless the claim was written for this very object."""
+    owner, _, seal = text.rpartition(" ")
+    return _claimant(owner) if seal == _seal(address) else None
+
+
+@lru_cache(256)
+def _claimant(text: str) -> Claimant | None:
+    """Cached so that the resources of one root, which arrive together, share one value."""
     try:
-        version, rest = text.split(" ", 1)
-        group_kind, rest = rest.split(" ", 1)
-        where, uid, seal = rest.rsplit(" ", 2)
+        version, group_kind, rest = text.split(" ", 2)
+        where, uid = rest.rsplit(" ", 1)
         (group, kind), (namespace, name) = group_kind.split("/"), where.split("/")
     except ValueError:
         return None
-    if version != _VERSION or seal != _seal(address):
+    if version != _VERSION:
         return None
-    return Claimant(sys.intern(group), Key(*map(sys.intern, (kind, namespace, name))), sys.intern(uid))
+    return Claimant(sys.intern(group), Key(sys.intern(kind), sys.intern(namespace), name), uid)
 
 
 def _seal(address: Address) -> str:

@@ -1,0 +1,67 @@
+"""Keeps the records that nobody has used lately as bytes, which take a fraction of the memory."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+T = TypeVar("T")
+
+OPEN = 512
+"""How many records of a cache are kept ready for use: many times the reconciles that run at once."""
+
+
+class Packing(msgspec.Struct, Generic[T], frozen=True):
+    """For records that never change. One that was packed comes back equal, but as another object."""
+
+    pack: Callable[[T], Any]
+    unpack: Callable[[Any], T]
+
+
+def packing_of(record: type[T]) -> Packing[T]:
+    # Copied, since the encoder leaves its output in a larger buffer.
+    return Packing(
+        lambda value: bytes(memoryview(msgspec.msgpack.encode(value))), msgspec.msgpack.Decoder(record).decode
+    )
+
+
+class Entry(msgspec.Struct, Generic[T], gc=False, eq=False):
+    version: int
+    partition: int | None
+    record: T
+    """Read it through the shelf. It is None while the entry is closed."""
+    packed: Any = None
+
+
+class Shelf(Generic[T]):
+    """Without a packing, every record stays as it is."""
+
+    def __init__(self, packing: Packing[T] | None) -> None:
+        self._packing = packing
+        self._open: OrderedDict[Entry[Any], None] = OrderedDict()
+
+    def use(self, entry: Entry[T]) -> T:
+        """The record, which is kept open for a while."""
+        if self._packing is None:
+            return entry.record
+        if entry in self._open:
+            self._open.move_to_end(entry)
+            return entry.record
+        entry.record = record = self.peek(entry)
+        self._open[entry] = None
+        if len(self._open) > OPEN:
+            oldest, _ = self._open.popitem(last=False)
+            oldest.packed, oldest.record = oldest.packed or self._packing.pack(oldest.record), None
+        return record
+
+    def peek(self, entry: Entry[T]) -> T:
+        """The record, for a scan that should not push the others out."""
+        if self._packing and entry.record is None:
+            return self._packing.unpack(entry.packed)
+        return entry.record
+
+    def discard(self, entry: Entry[T]) -> T:
+        """The record of an entry that has left its cache."""
+        self._open.pop(entry, None)
+        return self.peek(entry)
