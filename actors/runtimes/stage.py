@@ -1,5 +1,6 @@
 """The life of an actor's process, whichever runtime started it."""
 
+import gc
 import logging
 from collections.abc import Callable
 from functools import partial
@@ -70,7 +71,7 @@ class Stage:
             shell.receive(message)
             return None
 
-        async with self._connect(gate=shell.gate) as client:
+        async with self._connect(gate=shell.gate, coalesce=True) as client:
 
             def share_qps(shards: int) -> None:
                 client.qps = settings.qps / shards
@@ -80,6 +81,9 @@ class Stage:
             engine = Engine(
                 client, settings.controllers, desk, cluster=settings.cluster, namespace=settings.namespace
             )
+            # What is loaded now lives as long as the shard, and a reconcile's garbage has few cycles.
+            gc.freeze()
+            gc.set_threshold(10_000)
             self._open(receive)
             await shell.run(engine)
 

@@ -1,5 +1,7 @@
 """The metrics of one process. The driver sums the shards' and serves them as one."""
 
+from functools import cache
+
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
 REGISTRY = CollectorRegistry()
@@ -20,5 +22,8 @@ RECONCILE_ERRORS = Counter(
 )
 
 
+_requests = cache(_REQUESTS.labels)  # Finding a series costs more than counting in it.
+
+
 def count_request(verb: str, kind: str, code: int) -> None:
-    _REQUESTS.labels(verb, kind, code).inc()
+    _requests(verb, kind, code).inc()

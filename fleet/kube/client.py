@@ -14,6 +14,7 @@ from aiohttp import ClientResponse
 
 from fleet.kube import calls
 from fleet.kube.calls import APPLY, JSON
+from fleet.kube.coalescing import Coalescer
 from fleet.kube.config import Cluster
 from fleet.kube.credentials import Credentials
 from fleet.kube.decoding import LineDecoder, ListDecoder, decode
@@ -45,6 +46,7 @@ async def connect(
     observe: Observer | None = None,
     qps: float = 0,
     agent: str = "fleet",
+    coalesce: bool = False,
 ) -> AsyncIterator["Client"]:
     """A client with connections of its own. Sends nothing yet; raises UserError for a bad kubeconfig.
 
@@ -52,6 +54,7 @@ async def connect(
     run is not a write. `observe` gets the verb, kind and status of each attempt, or 0 if there was no answer.
     """
     transport = Transport(await Credentials.load(cluster), gate, observe, qps, agent)
+    transport.coalescer = Coalescer() if coalesce else None
     try:
         yield Client(transport)
     finally:

@@ -1,6 +1,7 @@
 """Kinds of objects, and where the API server keeps them."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, TypeAlias
 from urllib.parse import quote
 
@@ -32,7 +33,12 @@ class Kind:
         if namespace and self.namespaced:
             parts += ["namespaces", namespace]
         parts += [part for part in (self.plural, name, subresource) if part]
-        return "/" + "/".join(quote(part, safe="") for part in parts)
+        return "/" + "/".join(map(_escaped, parts))
+
+
+@lru_cache(1024)
+def _escaped(text: str) -> str:
+    return quote(text, safe="")
 
 
 def group_of(api_version: str) -> str:

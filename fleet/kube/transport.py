@@ -17,6 +17,7 @@ from aiohttp.connector import Connection
 from yarl import URL
 
 from fleet.errors import UserError
+from fleet.kube.coalescing import Coalescer
 from fleet.kube.credentials import Credential, Credentials
 from fleet.kube.errors import KubeError, Throttled, Unauthorized, Unreachable, from_response, one_line
 
@@ -134,6 +135,7 @@ class Transport:
         self.agent = agent
         self.qps = qps
         self.grace = 2.0
+        self.coalescer: Coalescer | None = None
         self._credentials = credentials
         self.gate = gate
         self.observe = observe
@@ -206,6 +208,8 @@ class Transport:
         )
         code = 0
         token = _attempt.set(attempt)
+        coalescer = self.coalescer
+        began = coalescer.began() if coalescer else 0
         try:
             # The connector starts the deadline, so waiting for a slot or at the gate does not count.
             async with slot, asyncio.timeout(None) as attempt.deadline:
@@ -231,6 +235,8 @@ class Transport:
             raise self.broken(error, attempt.sent) from error
         finally:
             _attempt.reset(token)
+            if coalescer:
+                coalescer.ended(began)
             if self.observe is not None and attempt.refusal is None:
                 self.observe(call.verb, call.kind, code)
         if code >= 300:
