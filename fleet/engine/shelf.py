@@ -1,5 +1,6 @@
 """Keeps the records that nobody has used lately as bytes, which take a fraction of the memory."""
 
+import zlib
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
@@ -20,9 +21,10 @@ class Packing(msgspec.Struct, Generic[T], frozen=True):
 
 
 def packing_of(record: type[T]) -> Packing[T]:
-    # Copied, since the encoder leaves its output in a larger buffer.
+    decode = msgspec.msgpack.Decoder(record).decode
     return Packing(
-        lambda value: bytes(memoryview(msgspec.msgpack.encode(value))), msgspec.msgpack.Decoder(record).decode
+        lambda value: zlib.compress(msgspec.msgpack.encode(value), 1),
+        lambda data: decode(zlib.decompress(data)),
     )
 
 

@@ -27,6 +27,8 @@ class Workers:
         self._handle = handle
         self._loop = asyncio.get_running_loop()
         self._timers: dict[Key, tuple[float, asyncio.TimerHandle]] = {}
+        self._blank = Context()
+        """For timers, which would otherwise keep the variables of the run that set them alive."""
         self._failures: dict[Key, int] = {}
         self._fill_is_due = False
         self._closed = False
@@ -43,7 +45,8 @@ class Workers:
         due = monotonic() + seconds
         if key not in self._timers or due < self._timers[key][0]:
             self._clear_timer(key)
-            self._timers[key] = (due, self._loop.call_later(max(seconds, 0), self.wake, key, priority))
+            timer = self._loop.call_later(max(seconds, 0), self.wake, key, priority, context=self._blank)
+            self._timers[key] = (due, timer)
 
     def step_aside(self, key: Key) -> None:
         """The key's run goes on, but it is only waiting, so another key may have its worker."""
