@@ -1,6 +1,9 @@
 """Whether a deleted composition takes its resources along."""
 
-from fleet.compositions.api import COMPOSITION, ENO, SYMPHONY
+from collections.abc import Sequence
+
+from fleet.compositions.api import COMPOSITION, ENO, SLICE, SYMPHONY
+from fleet.compositions.slices import Slice
 from fleet.engine.engine import Engine
 from fleet.kube.client import Client
 from fleet.kube.errors import NotFound
@@ -13,9 +16,11 @@ ORPHANING = "orphan"
 """The finalizer that `kubectl delete --cascade=orphan` adds."""
 
 
-async def leaves_resources(engine: Engine, meta: Meta) -> bool:
+async def leaves_resources(engine: Engine, meta: Meta, slices: Sequence[Slice]) -> bool:
     """From uncached reads: the garbage collector is quicker than any watch, and a delete cannot be undone."""
     if meta.labels.get(SYMPHONY_DELETING) == "true" or ORPHANING in meta.finalizers:
+        return True
+    if slices and await _is_orphan(engine.client, slices[0].meta):
         return True
     if _is_going(await _find(engine.client, CRD, "", COMPOSITION.resource)):
         message = "its resources stay, because the Composition CRD is being deleted"
@@ -34,6 +39,12 @@ async def skips_cleanup(client: Client, meta: Meta) -> bool:
 
 async def namespace_is_going(client: Client, name: str) -> bool:
     return _is_going(await _find(client, NAMESPACE, "", name))
+
+
+async def _is_orphan(client: Client, slice_: Meta) -> bool:
+    """All that shows of `--cascade=orphan`, once the garbage collector has taken its finalizer off."""
+    found = await _find(client, SLICE, slice_.namespace, slice_.name)
+    return found is not None and not found["metadata"].get("ownerReferences")
 
 
 async def _symphony(client: Client, meta: Meta) -> Obj | None:

@@ -223,19 +223,20 @@ class CompositionReconciler(Reconciler[Composition]):
         if self._dispatcher.wind_up(key, composition) or self._is_resting(key):
             return
         situation = Situation(inputs=composition.status.input_revisions)
+        # This also labels them, so that they are tidied too.
+        previous = await self._context.slices.of_previous(key, composition)
         if not await farewell.skips_cleanup(self._engine.client, meta):
             dependents = await self._dependencies.holding_deletion(key, composition)
             slices = [slice_ for slice_ in await self._context.slices.of(meta, current) if slice_]
-            sweep = self._sweep(key, composition, slices, [])
+            sweep = self._sweep(key, composition, slices, [] if current and current.reconciled else previous)
             if dependents or not await sweep.delete(
-                leave=await farewell.leaves_resources(self._engine, meta)
+                leave=await farewell.leaves_resources(self._engine, meta, slices)
             ):
                 situation = changed(
                     situation, dependencies=dependents, apply_error=sweep.error, waiting=sweep.waiting
                 )
                 await self._report(key, composition, current, situation)
                 return
-        await self._context.slices.of_previous(key, composition)  # Labels them, so that they are tidied too.
         await self.stored.drop_finalizer(meta)
         for synthesis in (current, composition.status.previous_synthesis):
             self._context.slices.retire(meta.namespace, synthesis)

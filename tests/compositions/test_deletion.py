@@ -4,9 +4,10 @@ import asyncio
 from contextlib import suppress
 from dataclasses import replace
 
-from fleet.compositions.api import COMPOSITION, SLICE, SYMPHONY, SYNTHESIZER
+from fleet.compositions.api import COMPOSITION, FINALIZER, SLICE, SYMPHONY, SYNTHESIZER
 from fleet.compositions.applying import agenda
 from fleet.compositions.crds import definitions
+from fleet.compositions.farewell import SYMPHONY_DELETING
 from fleet.engine.absence import clear_lost_namespaces
 from fleet.engine.backoff import Backoff
 from fleet.kube import discovery
@@ -22,6 +23,7 @@ from support.resources import (
     deployment,
     held,
     marks_on,
+    overrides,
     protect,
     secret,
     terminating,
@@ -90,6 +92,56 @@ async def test_an_orphan_outlives_its_composition_but_not_its_place_in_the_outpu
     assert await tenant.get("freed")
 
 
+async def test_cascade_orphan_counts_although_the_garbage_collector_is_ahead_of_the_cache(tenant, lag):
+    async with tenant.shard():
+        await tenant.emit("app", [config_map("a")])
+        await tenant.reaches("app")
+        await tenant.composition("user", "none", dependsOn=[{"name": "app"}])
+        await tenant.reaches("user", "MissingSynthesizer")
+        with lag(SLICE):
+            await tenant.delete("app", propagation="Orphan")
+            await becomes(
+                tenant, "app", lambda obj: obj["metadata"]["finalizers"] == [FINALIZER], COMPOSITION
+            )
+            await tenant.delete("user")
+            await tenant.gone("app", COMPOSITION)
+    assert await tenant.get("a")
+
+
+async def test_overrides_that_fail_hold_up_only_a_delete_that_depends_on_them(tenant):
+    unquoted = {"path": "self.metadata.annotations['eno.azure.io/replace']", "value": True}
+    bad, late = overrides(unquoted), overrides(unquoted | {"condition": "has(self.data)"})
+    patch = {
+        "kind": "Patch",
+        "apiVersion": "eno.azure.io/v1",
+        "patch": {"apiVersion": "v1", "kind": "ConfigMap"},
+    }
+    patch["metadata"] = {
+        "name": "patched",
+        "annotations": overrides(unquoted, {"path": "self.patch.ops", "value": 1}),
+    }
+    theirs = [await tenant.put(config_map(name)) for name in ("foreign", "patched")]
+    async with tenant.shard():
+        await tenant.emit("app", [config_map("dropped", None, bad)])
+        await tenant.reaches("app", "Reconciling", "must be a string")
+        await tenant.synthesizer("app", [])
+        await tenant.reaches("app")
+
+        await tenant.synthesizer("app", [config_map("foreign", None, bad), patch])
+        await tenant.reaches("app", "Reconciling", "must be a string")
+        await tenant.delete("app")
+        await tenant.gone("app", COMPOSITION)
+
+        await tenant.emit("late", [config_map("made", None, late)])
+        await tenant.reaches("late", "Reconciling", "must be a string")
+        await tenant.delete("late")
+        await tenant.reaches("late", "Deleting", "must be a string")
+        await tenant.patch("late", {"metadata": {"labels": {SYMPHONY_DELETING: "true"}}}, COMPOSITION)
+        await tenant.gone("late", COMPOSITION)
+    assert [await tenant.get(name) for name in ("foreign", "patched")] == theirs
+    assert marks_on(await tenant.get("made")) == set()
+
+
 async def test_a_refused_delete_keeps_the_finalizer_says_why_and_is_never_forgotten(tenant):
     open_, strict = eno(fail_open="true"), eno(fail_open="true") | FOREGROUND
     async with tenant.shard():
@@ -120,7 +172,7 @@ async def test_a_refused_delete_keeps_the_finalizer_says_why_and_is_never_forgot
 async def test_a_refusal_does_not_give_away_an_input_secret_even_once_that_is_gone(tenant, caplog):
     await tenant.put(secret("login", stringData={"pin": "hunter2-pin"}), SECRET)
     leak = '[config_map("a", {"key": base64.b64decode(inputs["login"]["data"]["pin"]).decode()})]'
-    await tenant.synthesizer("app", command=computing(leak), refs=[ref("login", "Secret")])
+    await tenant.synthesizer("app", command=computing(leak), refs=[ref("login", "secret", version="")])
     async with tenant.shard():
         await tenant.composition("app", bindings=[binding("login")])
         await tenant.reaches("app")

@@ -12,11 +12,15 @@ from fleet.kube.kinds import Obj
 
 
 def deletes(item: Obj) -> bool:
+    try:
+        ops = _ops(item)
+    except Refused:
+        return False
     return any(
         op.get("path") == "/metadata/deletionTimestamp"
         and op.get("op") in ("add", "replace")
         and op.get("value")
-        for op in _ops(item)
+        for op in ops
     )
 
 

@@ -13,6 +13,7 @@ from fleet.compositions.applying.overrides import apply_overrides
 from fleet.compositions.applying.plan import Entry
 from fleet.compositions.applying.readiness import ready_since, why_not_ready
 from fleet.compositions.context import Context
+from fleet.compositions.failure import DirectiveError
 from fleet.compositions.slices import Identity, Resource, sendable
 from fleet.engine.owned import removal
 from fleet.engine.owned.claims import Address, Owner
@@ -242,29 +243,48 @@ class Visitor:
         return not written if resource.patch else await self._forfeits.is_not_ours(address, written=written)
 
     async def _remove(self, entry: Entry, address: Address, leave: bool) -> bool:
-        """Whether nothing is left to wait for."""
-        site, resource = self.site, entry.resource
-        found = (
-            await look(site, self.owner, address) if resource.directives.overrides or resource.patch else None
-        )
-        live = found[1] if found else None
-        obj, handling = self._overridden(resource, live)
-        stays = leave or handling.disabled or (handling.orphan and not resource.deleted)
+        """Whether nothing is left to wait for.
+
+        A stored manifest cannot be mended, so overrides that fail hold up only a delete that depends on them.
+        """
+        site, resource, live = self.site, entry.resource, None
         if resource.patch:
-            if stays or live is None or not patches.deletes(obj):
+            return leave or await self._delete_by_patch(resource, address)
+        written = plan.was_written(entry, self.previous.get(entry.target))
+        if resource.directives.overrides:
+            found = await look(site, self.owner, address)
+            if found is None or not (written or found[0].claimant == self.owner.claimant):
                 return True
-            left = await patches.carry_out(site, address, live, obj, foreground=handling.foreground)
-            return left is None or not handling.foreground
-        if stays:
+            live = found[1]
+        try:
+            _, handling = self._overridden(resource, live)
+        except DirectiveError:
+            if not leave:
+                raise
+            handling = Handling()
+        if leave or handling.disabled or (handling.orphan and not resource.deleted):
             await removal.release(site, self.owner, address, keep_shared=not handling.disabled)
             return True
-        written = plan.was_written(entry, self.previous.get(entry.target))
         result = await removal.delete(
             site, self.owner, address, foreground=handling.foreground, unclaimed=written
         )
         if result is Removal.DELETED:
             metrics.ACTIONS.labels("delete").inc()
         return result is Removal.GONE or not handling.foreground
+
+    async def _delete_by_patch(self, resource: Resource, address: Address) -> bool:
+        if (found := await look(self.site, self.owner, address)) is None:
+            return True
+        live = found[1]
+        if not patches.deletes(
+            apply_overrides(resource.directives.overrides, resource.obj(), live, self.owner.meta)
+        ):
+            return True
+        obj, handling = self._overridden(resource, live)
+        if handling.disabled or handling.orphan:
+            return True
+        left = await patches.carry_out(self.site, address, live, obj, foreground=handling.foreground)
+        return left is None or not handling.foreground
 
 
 def _reconciled(entry: Entry, live: Obj | None) -> ResourceState:

@@ -71,6 +71,11 @@ async def kind_for(resource: RefResource, discovery: Discovery) -> Kind:
     return await discovery.find(f"{resource.kind}.{resource.group}" if resource.group else resource.kind)
 
 
+def _may_be_secret(resource: RefResource) -> bool:
+    """Without a version, a kind can be spelled as for kubectl."""
+    return resource.kind.strip().lower().partition(".")[0] in (SECRET.kind.lower(), SECRET.plural)
+
+
 class Inputs:
     def __init__(self, engine: Engine, options: Options) -> None:
         self._engine = engine
@@ -123,7 +128,7 @@ class Inputs:
         """The Secrets that the current synthesis read. Raises NotAllowed if they cannot be had any more."""
         current, refs = composition.status.current_synthesis, target.spec.refs if target else ()
         seen = {r.key: r.resource_version for r in current.input_revisions} if current else {}
-        harmless = {ref.key for ref in refs if ref.resource.kind != SECRET.kind}
+        harmless = {ref.key for ref in refs if not _may_be_secret(ref.resource)}
         wanted = {key: version for key, version in seen.items() if key not in harmless}
         found = await self.read(composition, [ref for ref in refs if ref.key in wanted])
         if {key: obj["metadata"]["resourceVersion"] for key, obj in found} != wanted:

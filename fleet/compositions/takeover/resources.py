@@ -46,9 +46,7 @@ class Resources:
         slices = [slice_ for slice_ in found if slice_]
         if len(slices) < len(found):
             return False
-        previous = composition.status.previous_synthesis
-        earlier = [] if current.reconciled else await self._context.slices.of(meta, previous)
-        visitor, entries = await self._prepare(composition, slices, [slice_ for slice_ in earlier if slice_])
+        visitor, entries = await self._prepare(composition, slices)
         stages, when, faults = plan.applying(entries), "", Faults(self._context, composition, entries)
         open_group, apply = plan.open_group(stages), partial(visitor.apply, fresh=False, first=True)
         for stage in stages:
@@ -64,18 +62,19 @@ class Resources:
         if FINALIZER not in meta.finalizers or await farewell.skips_cleanup(engine.client, meta):
             return
         found = await self._context.slices.of(meta, composition.status.current_synthesis)
-        visitor, entries = await self._prepare(composition, [slice_ for slice_ in found if slice_], [])
-        remove = partial(visitor.remove, leave=await farewell.leaves_resources(engine, meta))
+        slices = [slice_ for slice_ in found if slice_]
+        visitor, entries = await self._prepare(composition, slices)
+        remove = partial(visitor.remove, leave=await farewell.leaves_resources(engine, meta, slices))
         held = await self._dependencies.holding_deletion(key_of(COMPOSITION, meta), composition)
         faults = Faults(self._context, composition, entries)
         for entry in entries:
             if not _is_gone(entry):
                 await self._visit(visitor, entry, remove, faults, ", after its dependents" if held else "")
 
-    async def _prepare(
-        self, composition: Composition, slices: list[Slice], previous: list[Slice]
-    ) -> tuple[Visitor, list[Entry]]:
-        meta = composition.metadata
+    async def _prepare(self, composition: Composition, slices: list[Slice]) -> tuple[Visitor, list[Entry]]:
+        meta, status = composition.metadata, composition.status
+        reconciled = status.current_synthesis and status.current_synthesis.reconciled
+        previous = await self._context.slices.peek(meta, None if reconciled else status.previous_synthesis)
         if partitions.parse_label(meta.labels.get(partitions.LABEL)) is None:
             label = partitions.label_of(partitions.partition_of(meta.namespace, meta.name))
             meta = replace(meta, labels=meta.labels | {partitions.LABEL: label})

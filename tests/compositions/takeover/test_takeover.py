@@ -193,15 +193,24 @@ async def test_what_is_not_up_to_date_goes_as_the_preflight_said(eno, forecast):
     assert await forecast(tenant) == {}
 
 
-async def test_a_composition_deleted_before_it_was_adopted_loses_its_resources(eno):
+async def test_a_composition_deleted_before_it_was_adopted_loses_its_resources(eno, forecast):
     tenant = eno.tenant
     posted = [config_map(name, None, annotated(**{name: "true"})) for name in ("replace", "disable-updates")]
     await eno.leave("plain", [deployment("web"), secret("password", key="value"), *posted])
     await eno.leave("foreground", [config_map("other")])
+    # Only its previous synthesis shows that Eno wrote the resource.
+    midway = await eno.leave("midway", [config_map("earlier")])
+    unapplied = await eno.slice(midway, [config_map("earlier")], applied=False)
+    current = {"reconciled": None, "ready": None, "resourceSlices": [{"name": unapplied["metadata"]["name"]}]}
+    await eno.status(
+        midway, {"previousSynthesis": midway["status"]["currentSynthesis"], "currentSynthesis": current}
+    )
+    await tenant.delete("midway")
     await tenant.delete("plain")
     await tenant.delete("foreground", propagation="Foreground")
+    assert ("delete", "ConfigMap", "earlier") in await forecast(tenant)
     async with tenant.shard():
-        for name in ("plain", "foreground"):
+        for name in ("plain", "foreground", "midway"):
             await tenant.gone(name, COMPOSITION)
         assert await contents(tenant) == {}
 
