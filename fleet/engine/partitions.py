@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from typing import Final, NamedTuple
 from zlib import crc32
 
+from fleet.kube.meta import Meta
+
 COUNT: Final = 1024
 """Stored in labels on every cluster that runs Fleet, so it never changes."""
 
@@ -46,6 +48,13 @@ def label_of(partition: int) -> str:
 
 def parse_label(value: str | None) -> int | None:
     return _PARTITIONS.get(value or "")
+
+
+def partition_on(meta: Meta) -> int:
+    """The partition of a root in a shard's cache, which its label decides."""
+    partition = parse_label(meta.labels.get(LABEL))
+    assert partition is not None
+    return partition
 
 
 def selector(partitions: Iterable[int]) -> str:

@@ -45,10 +45,12 @@ def test_the_module_is_the_command():
     assert printed == f"fleet {version('fleet-reconciler')}\n"
 
 
-def test_status_starts_without_the_heavy_libraries():
-    program = "import sys; from fleet.cli import main; main.load('status'); print(*sys.modules)"
+@pytest.mark.parametrize(("name", "needed"), [("status", set()), ("explain", {"cel_expr_python"})])
+def test_a_question_starts_without_the_heavy_libraries(name, needed):
+    program = f"import sys; from fleet.cli import main; main.load('{name}'); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    assert {"ray", "numpy", "rattler", "cel_expr_python", "fleet.cli.run"}.isdisjoint(loaded)
+    heavy = {"ray", "numpy", "prometheus_client", "rattler", "cel_expr_python", "fleet.cli.run"}
+    assert heavy.intersection(loaded) <= needed
 
 
 @pytest.mark.parametrize("name", main.COMMANDS)

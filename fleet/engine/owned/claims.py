@@ -10,7 +10,6 @@ import orjson
 
 from fleet.engine import partitions
 from fleet.engine.partitions import Key
-from fleet.engine.roots import partition_of
 from fleet.kube.kinds import Kind, Obj
 from fleet.kube.meta import Meta
 
@@ -54,7 +53,7 @@ class Owner(NamedTuple):
     @classmethod
     def of(cls, kind: Kind, meta: Meta) -> "Owner":
         claimant = Claimant(kind.group, Key(kind.kind, meta.namespace, meta.name), meta.uid)
-        return cls(kind, meta, claimant, partition_of(meta))
+        return cls(kind, meta, claimant, partitions.partition_on(meta))
 
 
 def digest_of(manifest: Obj) -> str:
