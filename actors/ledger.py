@@ -135,6 +135,8 @@ class Ledger:
     """Whether a driver holds the Lease and has renewed it in time."""
     driver: DriverNote | None
     shards: tuple[ShardEntry, ...]
+    silent: float | None = None
+    """Seconds since the driver's last renewal, if its Lease ran out without being handed back."""
 
     def owner(self, partition: int) -> ShardEntry | None:
         return next((shard for shard in self.shards if partition in shard.note.partitions), None)
@@ -151,8 +153,10 @@ async def read_fleet(client: Client, namespace: str) -> Ledger:
         for name, lease in leases.items()
         if (note := decode(lease, ShardNote))
     ]
+    lapsed = driver if driver and driver.holder != RELEASED and not live(driver) else None
     return Ledger(
         live=driver is not None and live(driver),
         driver=decode(driver, DriverNote) if driver else None,
         shards=tuple(sorted(shards, key=lambda shard: (shard.note.slot, shard.name))),
+        silent=time.time() - lapsed.renewed if lapsed else None,
     )

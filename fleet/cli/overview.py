@@ -12,7 +12,7 @@ from fleet.cli.composition_status import OWN, describe_compositions, summarize_c
 from fleet.cli.flux_status import describe_flux, summarize_flux
 from fleet.cli.hold_status import OWN as HOLDS
 from fleet.cli.hold_status import describe_holds, summarize_holds
-from fleet.kube.duration import format_duration
+from fleet.kube.duration import format_duration, format_roughly
 
 _LABELS_SHOWN = 8
 
@@ -36,6 +36,7 @@ def summarize(ledger: Ledger, rates: Mapping[str, float] | None = None) -> dict[
     ]
     return {
         "running": driver is not None,
+        "silent_seconds": None if ledger.silent is None else round(ledger.silent),
         "ready": driver is not None and figures.unserved == 0,
         "driver": _place(driver.process if driver else None),
         "coordinator": _place(driver.coordinator if driver else None),
@@ -53,6 +54,10 @@ def _place(process: Process | None) -> dict[str, object]:
 
 
 def describe(status: dict[str, Any], namespace: str) -> Iterator[str]:
+    if (silent := status["silent_seconds"]) is not None:
+        ago = f"{format_roughly(silent)} ago, by this machine's clock"
+        yield f"No fleet is running in the namespace {namespace}: its driver last renewed its Lease {ago}."
+        return
     if not status["running"]:
         yield f"No fleet is running in the namespace {namespace}. Is it in another --namespace?"
         return

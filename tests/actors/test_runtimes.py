@@ -29,4 +29,4 @@ async def test_processes_serve_without_ray_and_end_with_a_killed_driver(plane, c
         await driver.ready(client, 1)
         assert await driver.end(signal.SIGTERM) == 0
     fleet = await read_fleet(client, namespace)
-    assert (fleet.live, fleet.shards) == (False, ())
+    assert (fleet.live, fleet.silent, fleet.shards) == (False, None, ())

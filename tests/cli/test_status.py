@@ -81,3 +81,8 @@ def test_what_a_dead_driver_left_is_not_shown_as_the_present():
     assert status["coordinator"]["pid"] is None
     (line,) = describe(status, "elsewhere")
     assert "No fleet is running in the namespace elsewhere" in line
+
+
+def test_a_driver_that_fell_silent_is_not_taken_for_a_wrong_namespace():
+    (line,) = describe(summarize(replace(LEDGER, live=False, silent=90.2)), "home")
+    assert line.endswith("home: its driver last renewed its Lease 1m30s ago, by this machine's clock.")

@@ -226,7 +226,8 @@ async def test_the_shards_carry_on_while_the_driver_alone_is_frozen(trial, leade
         with frozen(leader.process.pid):
 
             async def lease_ran_out():
-                return not (await trial.leases()).live
+                fleet = await trial.leases()
+                return not fleet.live and fleet.silent >= LEASE_SECONDS
 
             await eventually(lease_ran_out)
             await trial.served(TENANTS[0])
