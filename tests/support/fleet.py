@@ -13,7 +13,7 @@ from signal import SIGINT, SIGTERM
 import psutil
 
 from fleet.local.ports import free_ports
-from support.processes import alive
+from support.processes import alive, tethered
 from support.waiting import eventually
 
 COMMAND = Path(sys.executable).with_name("fleet")
@@ -27,7 +27,7 @@ def environment(extra=None):
 
 def fleet(*arguments, env=None, timeout=240, **options):
     """Run a command to its end. Returns the CompletedProcess, with text for its output."""
-    command = [COMMAND, *map(str, arguments)]
+    command = tethered(COMMAND, *map(str, arguments))
     return subprocess.run(
         command, env=environment(env), capture_output=True, text=True, timeout=timeout, **options
     )
@@ -65,7 +65,7 @@ class Fleet:
         self._log = Path(self._folder.name, "output")
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
-                [COMMAND, *self._arguments],
+                tethered(COMMAND, *self._arguments),
                 env=environment(self._env),
                 cwd=self._cwd,
                 stdin=subprocess.DEVNULL,

@@ -1,6 +1,7 @@
-"""Telling whether processes have ended."""
+"""Telling whether processes have ended, and seeing that they do."""
 
 import contextlib
+import sys
 
 import psutil
 
@@ -18,3 +19,8 @@ def alive(processes):
 def with_argument(word):
     """The running processes that have this word as one of their arguments."""
     return alive(each for each in psutil.process_iter(["cmdline"]) if word in (each.info["cmdline"] or ()))
+
+
+def tethered(*command):
+    """The same command, but killed when the thread that starts it ends, as when pytest is killed."""
+    return [*(["setpriv", "--pdeathsig", "KILL"] if sys.platform == "linux" else []), *command]

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from actors.ledger import read_fleet
-from support.processes import alive
+from support.processes import alive, tethered
 from support.waiting import eventually
 
 
@@ -23,7 +23,7 @@ class DriverProcess:
         self.log = folder / "driver.log"
         with self.log.open("ab") as log:
             self.process = psutil.Popen(
-                [sys.executable, "-m", __name__, plane.kubeconfig, namespace, json.dumps(settings)],
+                tethered(sys.executable, "-m", __name__, plane.kubeconfig, namespace, json.dumps(settings)),
                 env=os.environ | {"HOME": str(folder), "PYTHONPATH": str(Path(__file__).parents[1])},
                 cwd=folder,
                 stdin=subprocess.DEVNULL,
