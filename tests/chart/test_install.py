@@ -2,17 +2,16 @@
 
 import asyncio
 import shutil
-import subprocess
 import uuid
 
 import pytest
-import yaml
 
 from fleet.compositions.api import SYNTHESIZER
 from fleet.compositions.runners.pod.manifest import POD
+from fleet.kube.calls import APPLY
 from fleet.kube.discovery import Discovery
 from fleet.kube.documents import read_objects
-from fleet.kube.errors import Forbidden
+from fleet.kube.errors import ApiError, Forbidden
 from fleet.kube.install import apply_all
 from fleet.kube.kinds import CRD, SECRET
 from support.chart import (
@@ -73,16 +72,18 @@ async def live(client, objects):
     return [obj for obj in found if obj]
 
 
-async def strictly_valid(plane, release):
+async def try_strictly(client, objects):
+    discovery = Discovery(client)
+    params = {"dryRun": "All", "fieldValidation": "Strict", "fieldManager": "test", "force": "true"}
+    for obj in objects:
+        kind, meta = await discovery.kind(obj["apiVersion"], obj["kind"]), obj["metadata"]
+        path = kind.path(meta.get("namespace", ""), meta["name"])
+        await client.request("PATCH", path, params=params, body=obj, content_type=APPLY)
+
+
+async def strictly_valid(client, release):
     manifest = await release.manifest()
-    command = ["apply", "--server-side", "--force-conflicts", "--dry-run=server", "--validate=strict", "-f-"]
-    result = subprocess.run(
-        [plane.kubectl, "--kubeconfig", plane.kubeconfig, "--cache-dir", plane.directory / "cache", *command],
-        input=yaml.safe_dump_all(manifest),
-        capture_output=True,
-        text=True,
-    )
-    assert (result.returncode, result.stderr) == (0, "")
+    await try_strictly(client, manifest)
     return manifest
 
 
@@ -93,10 +94,10 @@ async def drivers_are_admitted(client, release):
     await eventually(made)
 
 
-async def test_the_default_mode_installs_upgrades_to_everything_and_uninstalls(plane, client, release):
+async def test_the_default_mode_installs_upgrades_to_everything_and_uninstalls(client, release):
     await release.install(NO_CRDS)
     await drivers_are_admitted(client, release)
-    first = await strictly_valid(plane, release)
+    first = await strictly_valid(client, release)
 
     others = [lax_crd("monitoring.coreos.com", kind) for kind in ("ServiceMonitor", "PrometheusRule")]
     await apply_all(client, others + [lax_crd("cert-manager.io", kind) for kind in ("Issuer", "Certificate")])
@@ -116,7 +117,7 @@ async def test_the_default_mode_installs_upgrades_to_everything_and_uninstalls(p
         "podAnnotations": {"team": "platform"},
     }
     await release.upgrade(everything)
-    second = await strictly_valid(plane, release)
+    second = await strictly_valid(client, release)
     (container,) = the(await live(client, second), "Deployment")["spec"]["template"]["spec"]["containers"]
     assert container["image"] == "fleet-reconciler:next"
 
@@ -127,7 +128,7 @@ async def test_the_default_mode_installs_upgrades_to_everything_and_uninstalls(p
 
     everything["flux"]["webhook"] = {"certManager": True}
     await release.upgrade(everything)
-    third = await strictly_valid(plane, release)
+    third = await strictly_valid(client, release)
     assert of_kind(third, "Secret") == []
     assert the(third, "Certificate")["spec"]["secretName"] == "fleet-webhook"
 
@@ -135,19 +136,20 @@ async def test_the_default_mode_installs_upgrades_to_everything_and_uninstalls(p
     assert await live(client, first + second + third) == []
 
 
-async def test_the_ray_mode_installs_is_recreated_by_an_upgrade_and_uninstalls(
-    plane, client, release, upstream
-):
+async def test_the_ray_mode_installs_is_recreated_by_an_upgrade_and_uninstalls(client, release, upstream):
     await apply_all(client, read_objects(upstream / "kuberay/rayclusters.yaml"))
     namespace = release.namespace
     await release.install(NO_CRDS | RAY)
     await drivers_are_admitted(client, release)
-    first = await strictly_valid(plane, release)
+    first = await strictly_valid(client, release)
     (cluster,) = await client.items(RAY_CLUSTER, namespace=namespace)
     assert (cluster["spec"]["authOptions"], cluster["spec"]["enableInTreeAutoscaling"]) == (
         {"mode": "token"},
         True,
     )
+
+    with pytest.raises(ApiError, match="misspelt"):
+        await try_strictly(client, [the(first, "RayCluster") | {"spec": cluster["spec"] | {"misspelt": 1}}])
 
     await service_account(client, namespace)
     autoscaler = {"name": "autoscaler", "image": "any"}
@@ -172,7 +174,7 @@ async def test_the_ray_mode_installs_is_recreated_by_an_upgrade_and_uninstalls(
     assert (kept["metadata"]["uid"], ray_groups(kept)[1]["replicas"]) == (cluster["metadata"]["uid"], 7)
 
     await release.upgrade(NO_CRDS | RAY | {"image": {"tag": "next"}})
-    second = await strictly_valid(plane, release)
+    second = await strictly_valid(client, release)
     (new,) = await client.items(RAY_CLUSTER, namespace=namespace)
     assert new["metadata"]["uid"] != cluster["metadata"]["uid"]
     (driver,) = the(await live(client, second), "Deployment")["spec"]["template"]["spec"]["containers"]

@@ -18,6 +18,9 @@ RAY_CLUSTER = Kind("ray.io", "v1", "RayCluster", "rayclusters")
 ALL_CONTROLLERS = {"flux": {"enabled": True}, "rivven": {"enabled": True}}
 MONITORING = {"monitoring": {"serviceMonitor": True, "alerts": True, "dashboard": True}}
 
+_UNCHECKED = "--disable-openapi-validation"
+"""Without it Helm parses an OpenAPI document for each object, only to leave the checking to the server."""
+
 
 class Refused(Exception):
     pass
@@ -72,10 +75,10 @@ class Release:
         self._plane, self.namespace = plane, namespace
 
     async def install(self, values):
-        await self._helm("install", "fleet", CHART, values=values)
+        await self._helm("install", "fleet", CHART, _UNCHECKED, values=values)
 
     async def upgrade(self, values, chart=CHART):
-        await self._helm("upgrade", "fleet", chart, values=values)
+        await self._helm("upgrade", "fleet", chart, _UNCHECKED, values=values)
 
     async def uninstall(self):
         await self._helm("uninstall", "fleet")

@@ -22,7 +22,7 @@ from fleet.engine.cache import name_of
 from fleet.kube.client import connect
 from fleet.kube.errors import KubeError
 from fleet.kube.install import apply_all
-from fleet.kube.kinds import CONFIG_MAP, NAMESPACE
+from fleet.kube.kinds import CONFIG_MAP, CRD, NAMESPACE
 from fleet.local import ControlPlane
 from support.processes import alive
 from support.referee import Referee, in_flight
@@ -67,10 +67,11 @@ def private_plane():
 async def trial_on(plane):
     """Yields a Trial under a referee. The population is made once for a plane, and outlasts the trial."""
     async with connect(plane.cluster) as client:
-        await apply_all(client, definitions())
+        if new := not await client.find(CRD, "", SYNTHESIZER.resource):
+            await apply_all(client, definitions())
         async with Referee(plane, LIMIT).watching(client) as referee:
             trial = Trial(plane, client, referee)
-            if not await client.find(SYNTHESIZER, "", "trial"):
+            if new:
                 await trial.publish()
                 for tenant in TENANTS:
                     await trial.admit(tenant, _STILL, _CHANGING)
