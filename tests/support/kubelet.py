@@ -93,6 +93,7 @@ class RunningPod:
     async def live(self, deleted):
         """No container is restarted: one that ends before its Pod is deleted is a failure."""
         spec = self._pod["spec"]
+        assert spec["shareProcessNamespace"], "the sandbox has an init, which such a Pod would lack"
         for volume in spec["volumes"]:
             (self._folder / volume["name"]).mkdir()
             for name, content in (await self._files(volume)).items():

@@ -13,6 +13,8 @@ annotations: {{- toYaml . | nindent 2 }}
 {{- define "fleet.podSpec" -}}
 {{- $values := (first .).Values -}}
 enableServiceLinks: false
+# The image has no init. This makes the Pod's own process reap what a killed shard or synthesizer leaves.
+shareProcessNamespace: true
 securityContext: {{- toYaml $values.podSecurityContext | nindent 2 }}
 {{- range $field := list "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
 {{- with get $values $field }}
