@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import uvloop
 
 from fleet.cli.composition_flags import CompositionFlags
-from fleet.cli.flags import ClusterFlags, OutputFlag, flag
+from fleet.cli.flags import ClusterFlags, OutputFlag, flag, namespace_name
 from fleet.compositions.controller import Compositions
 from fleet.compositions.options import Options
 from fleet.compositions.takeover.dry_client import connect_dry
@@ -35,6 +35,7 @@ _ENO = {
 def command(
     cluster: ClusterFlags,
     flags: CompositionFlags,
+    namespace: Annotated[str, flag("Cluster", "Where the fleet keeps its state.", "NAME")] = "fleet-system",
     qps: Annotated[float, flag("Cluster", "Requests a second; 0 is no limit.", "N", min=0)] = 0,
     yield_to: Annotated[
         str | None, flag("Cluster", "A Lease of Eno's, if it has an unusual name.", "NAMESPACE/NAME")
@@ -45,7 +46,7 @@ def command(
 
     Give it the credentials and the flags that `fleet run` is to get.
     """
-    controller = flags.controller("fleet-system")
+    controller = flags.controller(namespace_name("--namespace", namespace))
     assert isinstance(controller, Compositions)
     forecast, eno = uvloop.run(_examine(cluster.cluster(), controller.options, qps, yield_to))
     if output == "json":

@@ -12,7 +12,7 @@ from fleet.compositions.takeover.findings import Action, Forecast
 from fleet.compositions.takeover.resources import Resources
 from fleet.compositions.takeover.stand import Stand, key_of, stand
 from fleet.compositions.takeover.symphonies import conduct
-from fleet.compositions.takeover.syntheses import outlook
+from fleet.compositions.takeover.syntheses import outlook, read_courses
 from fleet.engine.meter import fan_out
 from fleet.engine.partitions import Key
 from fleet.kube.config import Cluster
@@ -79,6 +79,7 @@ async def _examine(
     parts: Stand, compositions: list[Composition], forecast: Forecast, progress: Progress
 ) -> None:
     resources, damaged, done = Resources(parts, forecast), set[str](), 0
+    course_of = await read_courses(parts)
 
     async def visit(composition: Composition) -> None:
         nonlocal done
@@ -90,7 +91,8 @@ async def _examine(
         progress(done, len(compositions))
 
     async def schedule(composition: Composition) -> None:
-        if verdict := await outlook(parts, composition, intact=composition.metadata.uid not in damaged):
+        intact = composition.metadata.uid not in damaged
+        if verdict := await outlook(parts, composition, course_of(composition), intact=intact):
             key = key_of(COMPOSITION, composition.metadata)
             forecast.add(verdict[0], key, key, verdict[1])
 

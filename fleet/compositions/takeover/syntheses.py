@@ -1,30 +1,67 @@
 """Whether a composition would be synthesized, and if not, what holds it back."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from fleet.compositions.api import COMPOSITION, Composition, InputRevision, Synthesizer
+from fleet.compositions.api import COMPOSITION, SYNTHESIZER, Composition, InputRevision, Synthesizer
 from fleet.compositions.assessment import assess
+from fleet.compositions.rollouts.course import Course, Verdict, course_of, verdict_of
+from fleet.compositions.rollouts.freeze import FREEZE
+from fleet.compositions.rollouts.freezes import Freezes
+from fleet.compositions.rollouts.record import read_record
+from fleet.compositions.rollouts.settings import WAVES
 from fleet.compositions.status import Situation
 from fleet.compositions.synthesis.inputs import kind_for, object_for
-from fleet.compositions.synthesis.scheduling import ignores_side_effects, in_flight, reason_for, retry_at
+from fleet.compositions.synthesis.scheduling import ignores_side_effects, in_flight, retry_at
 from fleet.compositions.takeover.findings import Action
 from fleet.compositions.takeover.stand import Stand, key_of
+from fleet.engine.partitions import Key
+from fleet.kube.kinds import NAMESPACE, Obj
 
 
-async def outlook(stand: Stand, composition: Composition, *, intact: bool) -> tuple[Action, str] | None:
+async def read_courses(stand: Stand) -> Callable[[Composition], Course]:
+    """What the waves and freezes mean for each composition, as they stand now."""
+    synthesizers, freezes, records = stand.context.synthesizers, Freezes(lambda *_: None), {}
+
+    def note(namespace: Obj) -> None:
+        meta = namespace["metadata"]
+        freezes.observe(Key(NAMESPACE.kind, "", meta["name"]), (meta.get("annotations") or {}).get(FREEZE))
+
+    await stand.client.list(NAMESPACE, note, metadata_only=True)
+    for meta in [synthesizer.metadata for synthesizer in synthesizers]:
+        freezes.observe(key_of(SYNTHESIZER, meta), meta.annotations.get(FREEZE))
+        if WAVES in meta.annotations:
+            records[meta.name] = await read_record(stand.client, stand.context.options.namespace, meta.name)
+
+    def course(composition: Composition) -> Course:
+        name = composition.spec.synthesizer.name
+        freeze = freezes.of(composition.metadata.namespace, name)
+        return course_of(synthesizers.get("", name), records.get(name), composition, freeze)
+
+    return course
+
+
+async def outlook(
+    stand: Stand, composition: Composition, course: Course, *, intact: bool
+) -> tuple[Action, str] | None:
     """Call it once all resources have been visited. `intact` says that no slice is lost."""
-    target = stand.context.synthesizers.get("", composition.spec.synthesizer.name)
+    if (target := course.target) is None and course.hold:
+        return Action.WAIT, course.hold.message
     key = key_of(COMPOSITION, composition.metadata)
     situation = await assess(stand.context, stand.dependencies, key, composition, target)
     if target is None or not situation.allows_synthesis:
         return _hindrance(situation, target)
 
+    def verdict(inputs: tuple[InputRevision, ...]) -> Verdict:
+        return verdict_of(course, composition, inputs, retry_at(composition) or datetime.now(UTC))
+
     def reason(inputs: tuple[InputRevision, ...]) -> str:
-        found = reason_for(composition, target, inputs, retry_at(composition) or datetime.now(UTC))
+        found = verdict(inputs).reason
         name = "" if found is None else found.name.lower().replace("_", " ")
-        return f"{name}, under the rollout cooldown" if found is not None and found.deferred else name
+        paced = found is not None and found.deferred and not course.moves
+        return f"{name}, under the rollout cooldown" if paced else name
 
     if why := reason(situation.inputs):
         return Action.SYNTHESIZE, why
@@ -37,7 +74,8 @@ async def outlook(stand: Stand, composition: Composition, *, intact: bool) -> tu
     later = tuple(replace(r, resource_version="later") if r.key in written else r for r in situation.inputs)
     if written and reason(later):
         return Action.SYNTHESIZE, f"Fleet labels or changes its input {', '.join(written)}"
-    return None
+    hold = verdict(later).hold
+    return (Action.WAIT, hold.message) if hold else None
 
 
 async def _written_inputs(
