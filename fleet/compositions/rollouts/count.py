@@ -14,7 +14,14 @@ from typing import Final
 from fleet.compositions.api import Composition
 from fleet.compositions.rollouts.order import bucket_of, rank_of
 from fleet.compositions.rollouts.record import Filed, Rollout
-from fleet.compositions.rollouts.standing import Standing, is_changed, latest_generation, takes_part
+from fleet.compositions.rollouts.standing import (
+    Standing,
+    current_generation,
+    has_failed,
+    is_changed,
+    latest_generation,
+    takes_part,
+)
 from fleet.engine import partitions
 
 COVERED: Final = "covered"
@@ -59,7 +66,8 @@ def labels_of(rollout: Rollout, composition: Composition, standing: Standing) ->
     lacking = latest_generation(composition) != generation
     if rollout.undoing:
         changed = is_changed(rollout, composition, generation)
-        return (f"inside/{Standing.PENDING if lacking else Standing.HEALTHY}",) if changed else ()
+        returning = lacking or not (current_generation(composition) == generation or has_failed(composition))
+        return (f"inside/{Standing.PENDING if returning else Standing.HEALTHY}",) if changed else ()
     if rollout.incumbent:
         runs_it = latest_generation(composition) == rollout.incumbent.generation
         return (f"incumbent/{int(runs_it)}",) if runs_it or standing is not Standing.EXEMPT else ()

@@ -15,6 +15,7 @@ from fleet.compositions.rollouts.standing import (
     current_generation,
     is_changed,
     latest_generation,
+    renumbered,
     takes_part,
 )
 from fleet.compositions.synthesis.scheduling import Reason, ignores_side_effects, in_flight, reason_for
@@ -45,6 +46,7 @@ def course_of(
 ) -> Course:
     if live is None or WAVES not in live.metadata.annotations:
         return Course(live, live, freeze=freeze)
+    composition = renumbered(composition, live)
     rollout, generation = filed and filed.of(live), live.metadata.generation
     latest, follows = latest_generation(composition), not ignores_side_effects(composition)
     if (

@@ -21,6 +21,7 @@ from fleet.compositions.rollouts.standing import (
     is_healthy,
     mark_of,
     marked_healthy,
+    renumbered,
 )
 from fleet.compositions.status import Situation
 from fleet.compositions.synthesis.scheduling import Reason
@@ -67,10 +68,11 @@ class Gate:
 
     def version_in_force(self, composition: Composition) -> Synthesizer | None:
         """The one that produced its output. None if there are waves and that one is not known."""
-        name, generation = composition.spec.synthesizer.name, current_generation(composition)
+        name = composition.spec.synthesizer.name
         live, filed = self._context.synthesizers.get("", name), self._filed(name)
         if live is None or settings.WAVES not in live.metadata.annotations:
             return live
+        generation = current_generation(renumbered(composition, live))
         if generation == live.metadata.generation:
             return live
         version = filed.rollout.version(generation) if filed and filed.rollout else None
@@ -83,11 +85,11 @@ class Gate:
             return composition
         filed = self._filed(composition.spec.synthesizer.name)
         rollout, mark = filed and filed.rollout, None
-        if rollout and rollout.candidate:
+        if rollout and rollout.candidate and course.live:
             if not course.joins or marked_healthy(rollout, composition) is not None:
                 return composition
             healthy = is_healthy(composition) or is_changed(
-                rollout, composition, rollout.candidate.generation
+                rollout, renumbered(composition, course.live), rollout.candidate.generation
             )
             if healthy and situation.allows_synthesis:
                 return composition

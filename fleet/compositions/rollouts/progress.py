@@ -87,11 +87,11 @@ def advanced(rollout: Rollout, settings: Settings, count: Count, moment: Moment)
 
 def _judged(rollout: Rollout, settings: Settings, count: Count, moment: Moment) -> Rollout:
     now = moment.now
-    if count.inside[Standing.PENDING] or has_too_much_trouble(settings, count):
+    if count.inside[Standing.PENDING] or has_too_much_trouble(settings, count) or _works_nowhere(count):
         rollout = _unhealthy(rollout, now)
         if not _is_overdue(rollout, settings, moment):
             return rollout
-        late = _some(count, (Standing.PENDING, Standing.FAILING), "not ready")
+        late = _some(count, (Standing.PENDING, Standing.FAILING, Standing.FAILED), "not ready")
         return _stopped(rollout, halt=f"{late} after {format_duration(settings.deadline)}")
     if count.inside[Standing.UNCHECKED]:
         return rollout
@@ -108,15 +108,16 @@ def _next_wave(rollout: Rollout, settings: Settings, count: Count, now: datetime
     later = range(rollout.wave + 1, len(settings.waves))
     reached = count.inside.total()
     wave = next((n for n in later if settings.waves[n - 1].at_least(count.total) > reached), None)
-    rollout = replace(_stopped(rollout), wave=wave or len(settings.waves), floor=rollout.cutoff, started=now)
-    return replace(rollout, cutoff=_filled(rollout, settings, count, witnessed=False))
+    last = max(len(settings.waves), rollout.wave + 1)
+    rollout = replace(_stopped(rollout), wave=wave or last, floor=rollout.cutoff, started=now)
+    return replace(rollout, cutoff=_filled(rollout, settings, count, witnessed=False) if wave else EVERYBODY)
 
 
 def _filled(rollout: Rollout, settings: Settings, count: Count, *, witnessed: bool) -> int:
     """A wave that lacks anyone whose health counts would prove nothing, so it grows until it has one."""
-    if rollout.wave >= len(settings.waves):
-        return EVERYBODY
-    lacking = settings.waves[rollout.wave - 1].at_least(count.total) - count.inside.total()
+    lacking = 0  # An edit that shortens the list must not turn a wave that is under way into everyone.
+    if rollout.wave < len(settings.waves):
+        lacking = settings.waves[rollout.wave - 1].at_least(count.total) - count.inside.total()
     return max(
         widened(rollout.cutoff, count.outside, lacking),
         widened(rollout.cutoff, count.witnesses, 0 if witnessed else 1),
@@ -143,6 +144,13 @@ def _has_nobody_to_try(rollout: Rollout, count: Count) -> bool:
     """Where waves are new, a few broken stragglers must not call in question what all others run."""
     stragglers = count.behind.keys() == {Standing.EXEMPT} and count.behind.total() < count.total / 2
     return not count.behind or (rollout.good is None and stragglers)
+
+
+def _works_nowhere(count: Count) -> bool:
+    """Failures that are allowed are still no proof."""
+    inside = count.inside
+    works = inside[Standing.HEALTHY] or inside[Standing.UNCHECKED]
+    return bool(inside[Standing.FAILED] or inside[Standing.FAILING]) and not works
 
 
 def _is_starved(count: Count) -> bool:

@@ -12,7 +12,7 @@ from fleet.compositions.rollouts.record import Filed, Rollout
 from fleet.compositions.rollouts.relapses import Relapses
 from fleet.compositions.rollouts.roll import Roll
 from fleet.compositions.rollouts.settings import settings_of
-from fleet.compositions.rollouts.standing import Standing, standing_of
+from fleet.compositions.rollouts.standing import Standing, renumbered, standing_of
 from fleet.engine.index import Index
 from fleet.engine.partitions import Key
 from fleet.engine.queue import Priority
@@ -65,7 +65,7 @@ class Rolls:
         rollout = filed and filed.rollout
         if not (rollout and rollout.candidate and (soak := self._soak(composition, rollout))):
             return
-        if standing_of(rollout, composition, held=False) is Standing.HEALTHY:
+        if standing_of(rollout, self._renumbered(composition), held=False) is Standing.HEALTHY:
             await self.relapses.check(key, composition, rollout, soak)
             self.refresh(key)
 
@@ -107,6 +107,7 @@ class Rolls:
         name = composition.spec.synthesizer.name
         if (roll := self._roll(name)) is None or partition_of(composition.metadata) not in roll.held:
             return None
+        composition = self._renumbered(composition)
         held = bool(self._freezes.of(key.namespace, name) or self._engine.pauses.of(key))
         standing = standing_of(roll.rollout, composition, held=held)
         if standing is Standing.HEALTHY and self._soak(composition, roll.rollout):
@@ -115,6 +116,10 @@ class Rolls:
         if roll.count(key, composition, standing) and (standing is Standing.FAILED or not roll.has_pending):
             self._engine.desk.on_change()  # Tallies alone can wait for the next heartbeat.
         return standing
+
+    def _renumbered(self, composition: Composition) -> Composition:
+        live = self._context.synthesizers.get("", composition.spec.synthesizer.name)
+        return renumbered(composition, live) if live else composition
 
     def _soak(self, composition: Composition, rollout: Rollout) -> float:
         live = self._context.synthesizers.get("", composition.spec.synthesizer.name)

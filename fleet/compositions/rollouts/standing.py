@@ -3,13 +3,17 @@
 from enum import StrEnum
 from typing import Final
 
-from fleet.compositions.api import Composition
+from msgspec.structs import replace
+
+from fleet.compositions.api import Composition, Synthesis, Synthesizer
 from fleet.compositions.rollouts.record import Rollout
 from fleet.compositions.status import Phase
 from fleet.compositions.synthesis.scheduling import ignores_side_effects, was_interrupted
 
 BEFORE: Final = "fleet.reconciler/before-rollout"
 """On a composition whose status will no longer show what its health was when its wave came."""
+
+_FOREIGN: Final = 2**62
 
 
 class Standing(StrEnum):
@@ -27,6 +31,28 @@ class Standing(StrEnum):
     def is_witness(self) -> bool:
         """Whether it can yet show that the candidate works."""
         return self in (Standing.HEALTHY, Standing.PENDING, Standing.UNCHECKED, Standing.FAILING)
+
+
+def renumbered(composition: Composition, live: Synthesizer) -> Composition:
+    """For decisions only. What an earlier Synthesizer of that name made gets a generation above all others.
+
+    A new one counts from 1 again, so the number alone could pass for one of its own.
+    """
+    created, status = live.metadata.creation_timestamp, composition.status
+
+    def told_apart(made: Synthesis | None) -> Synthesis | None:
+        if made and made.initialized and created and made.initialized < created:
+            return replace(made, observed_synthesizer_generation=_FOREIGN)
+        return made
+
+    stored = status.in_flight_synthesis, status.current_synthesis, status.previous_synthesis
+    flight, current, previous = map(told_apart, stored)
+    if (flight, current, previous) == stored:
+        return composition
+    status = replace(
+        status, in_flight_synthesis=flight, current_synthesis=current, previous_synthesis=previous
+    )
+    return replace(composition, status=status)
 
 
 def latest_generation(composition: Composition) -> int:
@@ -60,12 +86,19 @@ def is_changed(rollout: Rollout, composition: Composition, newest: int) -> bool:
     return any(rollout.first <= generation <= newest for generation in generations)
 
 
+def has_failed(composition: Composition) -> bool:
+    flight = composition.status.in_flight_synthesis
+    return bool(flight and flight.canceled and not was_interrupted(flight))
+
+
 def is_healthy(composition: Composition) -> bool:
     status = composition.status
     shown = status.simplified
-    if shown is None or shown.error or not (status.current_synthesis and status.current_synthesis.ready):
+    if shown is None or not (status.current_synthesis and status.current_synthesis.ready):
         return False
-    return shown.status in (Phase.READY, Phase.SYNTHESIZING)
+    if shown.status == Phase.MISSING_SYNTHESIZER:  # It is back, and its waves can outrun the next status.
+        return not has_failed(composition)
+    return not shown.error and shown.status in (Phase.READY, Phase.SYNTHESIZING)
 
 
 def mark_of(rollout: Rollout, *, healthy: bool) -> str:
@@ -95,7 +128,7 @@ def standing_of(rollout: Rollout, composition: Composition, *, held: bool) -> St
 def _outcome(composition: Composition, generation: int) -> Standing:
     status = composition.status
     flight, error = status.in_flight_synthesis, status.simplified and status.simplified.error
-    if flight and flight.canceled and not was_interrupted(flight):
+    if has_failed(composition):
         return Standing.FAILED
     if current_generation(composition) != generation:
         # A retry shows the error of the attempt before it.

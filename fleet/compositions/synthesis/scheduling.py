@@ -126,7 +126,8 @@ def new_flight(
     failed = composition.status.in_flight_synthesis
     return Synthesis(
         uuid=uuid,
-        initialized=now,
+        # Whatever the clocks say: waves take an earlier time for that of an earlier Synthesizer.
+        initialized=max(now, target.metadata.creation_timestamp or now),
         observed_composition_generation=composition.metadata.generation,
         observed_synthesizer_generation=target.metadata.generation,
         input_revisions=inputs,

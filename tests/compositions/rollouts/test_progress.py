@@ -4,20 +4,22 @@ from collections import Counter
 from datetime import UTC, datetime, timedelta
 from random import Random
 
+import pytest
 from hypothesis import given
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from fleet.compositions.api import Composition, Synthesizer, parse
-from fleet.compositions.rollouts.count import count_of
+from fleet.compositions.rollouts.count import count_of, labels_of
 from fleet.compositions.rollouts.course import course_of
 from fleet.compositions.rollouts.order import EVERYBODY, bucket_of, rank_of, widened
 from fleet.compositions.rollouts.progress import Moment, advanced, begun, edited
 from fleet.compositions.rollouts.record import NOBODY, Filed, parse_record, record_object
 from fleet.compositions.rollouts.roll import Roll
 from fleet.compositions.rollouts.settings import settings_of
-from fleet.compositions.rollouts.standing import Standing
+from fleet.compositions.rollouts.standing import Standing, renumbered, standing_of
+from fleet.compositions.synthesis.scheduling import Reason, new_flight
 from fleet.engine.partitions import COUNT, Key
 from support.waves import settings
 
@@ -114,6 +116,49 @@ def test_a_relapse_starts_the_soak_and_the_deadline_again():
     assert model.run(7199) == ("Progressing", 1)
     model.outcomes = [Standing.HEALTHY] * 5
     assert [model.run(10), model.run(7199), model.run(1)] == [("Soaking", 1), ("Soaking", 1), ("Soaking", 5)]
+
+
+def test_a_shortened_list_lets_in_the_rest_only_after_a_healthy_wave():
+    model = Model([Standing.HEALTHY] * 20, rollout="1,10%,50%", rollout_soak="1m")
+    model.run()
+    assert model.run(60) == ("Soaking", 2)
+    model.settings = settings_of(settings(rollout="1", rollout_soak="1m"))
+    assert [model.run(59), model.run(1), model.run(60)[0]] == [("Soaking", 2), ("Soaking", 20), "Complete"]
+
+
+@pytest.mark.parametrize(("outcome", "size", "harmed"), [(Standing.FAILING, 20, 1), (Standing.FAILED, 3, 3)])
+def test_allowed_failures_alone_pass_no_wave(outcome, size, harmed):
+    model = Model([outcome] * size, rollout="1,50%", rollout_max_failures="5")
+    assert [model.run(), model.run(3600)] == [("Progressing", harmed), ("Halted", harmed)]
+    assert model.rollout.halt.startswith(f"{harmed} of {harmed} not ready")
+
+
+def test_an_undo_waits_for_the_output_but_not_for_a_failure():
+    rollout = edited(begun(synthesizer(2), synthesizer(1)), replace(synthesizer(3), spec=synthesizer(1).spec))
+
+    def labels(**flight):
+        status = {
+            "currentSynthesis": {"observedSynthesizerGeneration": 2},
+            "inFlightSynthesis": {"observedSynthesizerGeneration": 3} | flight,
+        }
+        return labels_of(rollout, parse({"status": status}, Composition), Standing.PENDING)
+
+    assert [labels(), labels(canceled=START)] == [("inside/pending",), ("inside/healthy",)]
+
+
+def test_what_an_earlier_synthesizer_of_the_name_made_is_healthy_and_not_up_to_date():
+    live = synthesizer(1)
+    live = replace(live, metadata=replace(live.metadata, creation_timestamp=START))
+    before = START - timedelta(seconds=1)
+    status = {
+        "simplified": {"status": "MissingSynthesizer", "error": "there is no Synthesizer 'app'"},
+        "currentSynthesis": {"observedSynthesizerGeneration": 1, "initialized": before, "ready": before},
+    }
+    old = parse({"status": status}, Composition)
+    assert standing_of(begun(live, None), renumbered(old, live), held=False) is Standing.PENDING
+    by_a_slow_clock = new_flight(old, live, (), Reason.SYNTHESIZER_MODIFIED, "uuid", before)
+    new = replace(old, status=replace(old.status, current_synthesis=by_a_slow_clock))
+    assert renumbered(new, live) is new
 
 
 def test_time_without_a_fleet_does_not_use_up_a_deadline():

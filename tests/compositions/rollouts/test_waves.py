@@ -1,6 +1,8 @@
 """Waves under a real API server. The cooldown never gives a slot, so whatever moves does so without it."""
 
+import time
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
 import pytest
 
@@ -8,11 +10,13 @@ from fleet.compositions.api import COMPOSITION, SYNTHESIZER
 from fleet.compositions.rollouts import duty, relapses, steering
 from fleet.compositions.rollouts.record import LABEL, record_name
 from fleet.compositions.rollouts.standing import BEFORE
+from fleet.compositions.takeover.dry_client import connect_dry
+from fleet.compositions.takeover.preflight import preflight
 from fleet.errors import UserError
 from fleet.explain.inquiry import Place
 from fleet.explain.report import explain
 from fleet.kube.kinds import CONFIG_MAP, NAMESPACE
-from support.tenant import binding, config_map, ref
+from support.tenant import binding, compositions, config_map, ref
 from support.waiting import eventually
 from support.waves import NEVER, held, program, settings
 
@@ -40,6 +44,13 @@ async def causes(tenant, name):
     obj = await tenant.get(name, COMPOSITION)
     report = await explain(place, place, None, COMPOSITION, obj, tenant.namespace)
     return {finding.cause: finding.message for finding in report.causes}
+
+
+async def forecast(tenant):
+    options = compositions(composition_namespace=tenant.namespace).options
+    async with connect_dry(tenant.plane.cluster) as client:
+        found = await preflight(client, tenant.plane.cluster, replace(options, namespace=tenant.namespace))
+    return [(finding.action, finding.reason) for finding in found.findings]
 
 
 async def own_change_shows(tenant, waves, name, version):
@@ -98,6 +109,7 @@ async def test_a_halt_keeps_all_others_on_the_good_version_until_a_fix_or_an_und
         other = next(name for name in NAMES if name != canary)
         assert "stays on generation 1" in (said := (await causes(tenant, other))["Rollout"]) and halt in said
         assert halt in (await causes(tenant, canary))["Rollout"]
+        assert await forecast(tenant) == [("wait", f"the rollout of {waves.name} is halted: {halt}")] * 5
 
         # The good version's own refs count, although the live one has dropped that input.
         before = (await tenant.status(other))["currentSynthesis"]["uuid"]
@@ -279,13 +291,16 @@ async def test_a_recreated_synthesizer_is_a_change_like_any_other(tenant, waves)
     async with settled(tenant, waves) as engine:
         await waves.publish(program("two"), **PLAN)
         await waves.state("Complete")
+        second = int(time.time())
         await tenant.client.delete(SYNTHESIZER, "", waves.name)
         await tenant.gone(record_name(waves.name))
         await tenant.reaches(NAMES[0], "MissingSynthesizer")
-        await waves.publish(program("three", NEVER), **PLAN)
-        await waves.spread(two=5, three=1)
-        await held(engine, wave=5)
-        await waves.spread(two=5, three=1)
+        await eventually(lambda: time.time() >= second + 1)  # A creationTimestamp has whole seconds.
+        for version in ("three", "four"):  # The second has the generation that "two" had.
+            await waves.publish(program(version, NEVER), **PLAN)
+            await waves.spread(two=5, **{version: 1})
+            await held(engine, wave=5)
+            await waves.spread(two=5, **{version: 1})
 
 
 async def test_a_frozen_namespace_makes_the_waves_wait(tenant, waves):
@@ -300,6 +315,7 @@ async def test_a_frozen_namespace_makes_the_waves_wait(tenant, waves):
         assert "frozen or paused" in (await waves.state("Waiting")).waiting
         await held(engine, frozen=6)
         assert f"Namespace {tenant.namespace} is frozen" in (await causes(tenant, NAMES[0]))["Freeze"]
+        assert await forecast(tenant) == [("wait", f"Namespace {tenant.namespace} is frozen")] * 6
         await own_change_shows(tenant, waves, NAMES[0], "one")
         await freeze("false")
         await waves.spread(two=6)
