@@ -154,6 +154,8 @@ async def _bad_rollout(client: Client, namespace: str, size: int) -> None:
 
     _console.print("Rolling out a version that never becomes ready, in waves of 1, 10% and 100%.")
     await client.patch(SYNTHESIZER, "", name, sample.BAD_CHANGE)
+    await _until(harmed, "the first wave had not started")  # On a busy machine it can outlast the deadline.
+    await client.patch(SYNTHESIZER, "", name, sample.SHORT_DEADLINE)
     why = await _until(halt, "the rollout had not halted")
     _console.print(f"It halted, having reached {len(await harmed())} of {size} compositions: {why}.")
     await steering.undo(client, namespace, name)

@@ -12,12 +12,11 @@ SYNTHESIZER: Obj = {
     "spec": {"image": f"python://{__name__}:synthesize"},
 }
 BAD_CHANGE: Obj = {
-    "metadata": {
-        "annotations": {"fleet.reconciler/rollout": "1,10%,100%", "fleet.reconciler/rollout-deadline": "2s"}
-    },
+    "metadata": {"annotations": {"fleet.reconciler/rollout": "1,10%,100%"}},
     "spec": {"image": f"python://{__name__}:synthesize_badly"},
 }
-"""A merge patch for the Synthesizer."""
+SHORT_DEADLINE: Obj = {"metadata": {"annotations": {"fleet.reconciler/rollout-deadline": "2s"}}}
+"""Both are merge patches for the Synthesizer."""
 BAD_LABEL = "sample-app/bad"
 
 
