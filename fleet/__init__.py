@@ -7,19 +7,18 @@ if TYPE_CHECKING:
     from fleet.custom.context import Context
     from fleet.custom.controller import Controller, Watch
     from fleet.custom.errors import NotOwned, NotYet, PermanentError
-    from fleet.custom.model import Condition, Model, Resource
+    from fleet.custom.model import Condition, Model, ObjectMeta, Resource
     from fleet.kube.errors import ApiError
-    from fleet.kube.meta import Meta
 
 __all__ = [
     "ApiError",
     "Condition",
     "Context",
     "Controller",
-    "Meta",
     "Model",
     "NotOwned",
     "NotYet",
+    "ObjectMeta",
     "PermanentError",
     "Resource",
     "Watch",
@@ -31,10 +30,10 @@ _HOMES = {
     "Condition": "fleet.custom.model",
     "Context": "fleet.custom.context",
     "Controller": "fleet.custom.controller",
-    "Meta": "fleet.kube.meta",
     "Model": "fleet.custom.model",
     "NotOwned": "fleet.custom.errors",
     "NotYet": "fleet.custom.errors",
+    "ObjectMeta": "fleet.custom.model",
     "PermanentError": "fleet.custom.errors",
     "Resource": "fleet.custom.model",
     "Watch": "fleet.custom.controller",

@@ -70,6 +70,7 @@ class Children:
 
     async def remove_distant(self, owner: Owner) -> None:
         """The children that cannot refer to their owner, and that the garbage collector therefore misses."""
+        await self._family.open()  # A watch that was lost during the cleanup would show none.
         for address, child in self._family.of(owner.claimant.key):
             if _is_collected(owner, address):
                 continue

@@ -6,6 +6,8 @@ from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
+from fleet.custom.errors import Misuse
+
 if TYPE_CHECKING:  # The driver imports a user's module too, and has no use for the engine.
     from fleet.custom.visit import Visit
 
@@ -60,11 +62,18 @@ class Context:
         for name, value in fields.items():
             self._visit.status.set(name, value)
 
-    def set_condition(self, type: str, status: bool | None, reason: str, message: str = "") -> None:
-        """Set one of `status.conditions`. None is `Unknown`. Its time moves only when its status does."""
+    def set_condition(self, type: str, status: bool | str | None, reason: str, message: str = "") -> None:
+        """Set one of `status.conditions`. Its time moves only when its status does.
+
+        None is `Unknown`. The strings `True`, `False` and `Unknown` of another condition mean the same here.
+        """
+        if not isinstance(status, str):
+            status = "Unknown" if status is None else str(bool(status))
+        elif status not in ("True", "False", "Unknown"):
+            raise Misuse('the status of a condition must be a bool, None, "True", "False" or "Unknown"')
         condition = {
             "type": type,
-            "status": "Unknown" if status is None else str(bool(status)),
+            "status": status,
             "reason": reason,
             "message": self._visit.discretion.blank(message),
             "observedGeneration": self._visit.owner.meta.generation,

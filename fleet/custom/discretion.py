@@ -21,13 +21,7 @@ _OWN_CODE = Path(__file__).parent
 
 def is_bug(error: BaseException) -> bool:
     """Whether it is none of the failures that a correct controller meets with."""
-    return not isinstance(_first(error), _MEANT_TO_BE_READ)
-
-
-def _first(error: BaseException) -> BaseException:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    return error
+    return not isinstance(error, _MEANT_TO_BE_READ)
 
 
 class Discretion:
@@ -58,12 +52,10 @@ class Discretion:
 
     def describe(self, error: BaseException) -> str:
         """For an Event, which tenants can read. A bug's text could quote anything, so it is left out."""
-        error = _first(error)
         return f"{type(error).__name__} at {_places(error)}" if is_bug(error) else self.blank(str(error))
 
     def trace(self, error: BaseException) -> str:
         """For the log."""
-        error = _first(error)
         text = "".join(traceback.format_exception_only(error))
         return f"{self.blank(text)[:_LONGEST]} (at {_places(error)})"
 

@@ -37,6 +37,7 @@ class Family(Inventory):
         self.owns = [split_kind(name) for name in controller.owns]
         self._root = root
         self._controller = controller.name
+        self._meanwhile = f"{controller.name} waits"
         self._by_root: Index[Key, Address] = Index()
         engine.families.add((root.group, root.kind))
 

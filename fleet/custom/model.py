@@ -71,6 +71,10 @@ class Model(msgspec.Struct, metaclass=_ModelType, frozen=True):
     """
 
 
+class ObjectMeta(Meta, frozen=True, kw_only=True):
+    """The metadata of a Resource, without managedFields."""
+
+
 class Resource(Model):
     """The base of the kind that a controller reconciles. Add fields such as `spec` and `status`.
 
@@ -84,7 +88,7 @@ class Resource(Model):
 
     __declared__: ClassVar[Declaration]
 
-    metadata: Meta = Meta()
+    metadata: ObjectMeta = ObjectMeta()
 
 
 class Condition(Model):

@@ -26,6 +26,7 @@ from fleet.custom.visit import Means, Visit
 from fleet.engine.backoff import Backoff
 from fleet.engine.cache import Source
 from fleet.engine.engine import Engine
+from fleet.engine.meter import apart
 from fleet.engine.metrics import RECONCILE_ERRORS
 from fleet.engine.owned.claims import Address, Owner
 from fleet.engine.owned.sighting import compact
@@ -36,7 +37,7 @@ from fleet.engine.pauses import Paused
 from fleet.engine.queue import Priority
 from fleet.engine.reconciler import Reconciler
 from fleet.engine.roots import priority_of
-from fleet.kube.errors import ApiError, Conflict, NotFound, Unreachable
+from fleet.kube.errors import ApiError, Conflict, NotFound, UnknownKind, Unreachable
 from fleet.kube.kinds import Obj
 from fleet.kube.meta import Meta, Partial
 
@@ -89,9 +90,13 @@ class CustomReconciler(Reconciler[Root]):
             self._forget_reads(key)
             self._engine.desk.withdraw(key)
             return
-        await self._means.family.open()
-        for related in self._means.related.values():
-            related.check()
+        try:
+            await self._means.family.open()
+            for related in self._means.related.values():
+                related.check()
+        except UnknownKind as error:  # The engine tries again, but says nothing.
+            self._engine.events.emit(self.kind, root.metadata, "ReconcileFailed", str(error))
+            raise
         versions = {address: child.version for address, child in self._means.family.of(key)}
         wait = self._setbacks.wait(key, _spec(root), _circumstances(root, versions), monotonic())
         if wait and key not in self._stirred:
@@ -122,6 +127,7 @@ class CustomReconciler(Reconciler[Root]):
             raise  # The cache is behind, or the root is gone. The engine deals with both.
         except ApiError as refusal:
             error, visit.queued = refusal, False
+            self._engine.desk.withdraw(key)  # Or it would sit on a permit for the whole back-off.
         self._plan(key, root, visit, error)
 
     async def _attempt(self, key: Key, root: Root, visit: Visit) -> BaseException | None:
@@ -167,10 +173,18 @@ class CustomReconciler(Reconciler[Root]):
             else:
                 self._engine.workers.step_aside(key)
 
-        timer = loop.call_later(SLOW_SECONDS, slow)
+        async def outcome() -> BaseException | None:
+            try:
+                await function(resource, Context(visit))
+            except BaseException as error:  # Out of a task, a SystemExit would end the loop.
+                return _first(error)
+            return None
+
+        timer, error = loop.call_later(SLOW_SECONDS, slow), None
         try:
             async with asyncio.timeout(self._controller.timeout) as deadline:
-                await function(resource, Context(visit))
+                # Before Python 3.13 a TaskGroup that fails leaves its task marked as being cancelled.
+                error = await apart(outcome)
         except TimeoutError:
             if not deadline.expired():
                 raise
@@ -181,6 +195,8 @@ class CustomReconciler(Reconciler[Root]):
             raise Misuse(f"it was cancelled after {self._controller.timeout:g} s")
         if (task := asyncio.current_task()) and task.cancelling():
             raise asyncio.CancelledError  # The user's function swallowed it.
+        if error is not None:
+            raise error
 
     async def _store(self, root: Root, draft: Draft) -> Root:
         """Returns the root as it is with that status."""
@@ -258,6 +274,13 @@ class CustomReconciler(Reconciler[Root]):
         self._stirred.discard(key)
         for related in self._means.related.values():
             related.forget(key)
+
+
+def _first(error: BaseException) -> BaseException:
+    """A task of a TaskGroup ends the reconcile as the function itself would."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error
 
 
 def _circumstances(root: Root, children: dict[Address, int]) -> object:

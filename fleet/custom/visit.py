@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from fleet.custom.children import Children
@@ -30,6 +30,9 @@ class Means:
     family: Family
     children: Children
     related: Mapping[str, Related]
+    reentered: set[str] = field(default_factory=set)
+    """The limits that a reconcile has left and entered again. Their permits are kept to its end, or the
+    second block would wait for one, start from the top, and spend it on the first, for ever."""
 
 
 class Visit:
@@ -50,6 +53,7 @@ class Visit:
         self._client = means.engine.client
         self._key = owner.claimant.key
         self._held: dict[str, int] = {}
+        self._left: set[str] = set()
         self._over = False
 
     async def write(self, manifest: Obj, *, once: bool) -> Obj:
@@ -64,6 +68,8 @@ class Visit:
     async def get(self, kind: str, name: str, namespace: str | None, fresh: bool) -> Obj | None:
         with self._request():
             address = Address(*await self._place(kind, namespace), name)
+            if address.kind.namespaced and not address.namespace:
+                raise Misuse(f"to get a {address.kind.kind}, give its namespace")
             related, child = self._means.related.get(kind), self._means.family.child(address)
             found = related.get(self._key, address.namespace, name) if related else None
             if child and child.claimant == self.owner.claimant and not fresh:
@@ -117,6 +123,8 @@ class Visit:
         self._check()
         if name not in self._means.controller.limits:
             raise Misuse(f"add {name!r} to the controller's `limits`")
+        if name in self._left:
+            self._means.reentered.add(name)
         limit = self._means.engine.desk.limit(name)
         if not limit.acquire(self._key):
             self.queued = True
@@ -127,8 +135,9 @@ class Visit:
         finally:
             if name in self._held:
                 self._held[name] -= 1
-                if not self._held[name]:
+                if not self._held[name] and name not in self._means.reentered:
                     del self._held[name]
+                    self._left.add(name)
                     limit.release(self._key)
 
     def end(self) -> None:

@@ -38,6 +38,15 @@ def _steps(work: Coroutine[Any, Any, T], charge: Charge) -> Generator[Any, None,
             thrown = error
 
 
+async def apart(work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    """Run `work` in a task of its own, at the caller's expense. Cancelling the caller cancels it."""
+
+    async def run() -> T:
+        return await metered(work(), _charge.get())
+
+    return await asyncio.create_task(run())
+
+
 async def fan_out(step: Callable[[T], Awaitable[None]], items: Iterator[T], width: int) -> None:
     """Run `step` on each item, `width` at a time, at the caller's expense."""
 

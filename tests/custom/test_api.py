@@ -11,8 +11,10 @@ import pytest
 
 from fleet import ApiError, Condition, Controller, Model, NotYet, PermanentError, Resource, Watch
 from fleet.custom import reconciler
+from fleet.engine.owned import inventory
 from fleet.engine.workers import WORKERS_PER_TENANT
 from fleet.errors import UserError
+from fleet.kube.client import Client
 
 MAP, SECRET = "v1/ConfigMap", "v1/Secret"
 WIDGET, REGION = "api.test/v1/Widget", "api.test/v1/Region"
@@ -134,7 +136,7 @@ def test_a_created_child_keeps_its_value_which_no_message_gives_away(cluster, ca
         )
         password = base64.b64decode(made["data"]["password"]).decode()
         ctx.set_status(note=root.spec["note"])
-        ctx.set_condition("Ready", False, "Refused", f"{password} was refused")
+        ctx.set_condition("Ready", "False", "Refused", f"{password} was refused")
         raise ValueError(f"cannot log in with {password}")
 
     controller = Controller(Widget, reconcile, owns=[SECRET])
@@ -146,7 +148,8 @@ def test_a_created_child_keeps_its_value_which_no_message_gives_away(cluster, ca
         versions.add(cluster.get(SECRET, "s")["metadata"]["resourceVersion"])
         assert cluster.event("w", "ReconcileFailed").startswith("ValueError at test_api.py:")
     assert len(versions) == 1
-    assert status["conditions"][0]["message"] == "[redacted] was refused"
+    (ready,) = status["conditions"]
+    assert (ready["status"], ready["message"]) == ("False", "[redacted] was refused")
     assert "ValueError: cannot log in with [redacted] (at test_api.py:" in caplog.text
 
 
@@ -259,6 +262,33 @@ def test_whatever_one_object_does_the_others_go_on(cluster, monkeypatch):
     cluster.until(lambda: runs["hopeless"] == 2)
 
 
+def test_a_task_of_a_group_ends_a_reconcile_as_the_function_would(cluster):
+    async def reconcile(root, ctx):
+        async with asyncio.TaskGroup() as group:
+            group.create_task(maps(root, ctx))
+
+    cluster.run(Controller(Widget, reconcile))
+    for end in ("later", "never"):
+        cluster.apply(widget("w", end=end))
+        noted(cluster, "w", end)
+    assert cluster.event("w", "ReconcileFailed") == "it cannot work"
+
+
+def test_one_failed_list_of_an_owned_kind_is_soon_made_good(cluster, monkeypatch):
+    failures, real = [ApiError(503)], Client.list
+
+    async def flaky(self, kind, *arguments, **options):
+        if kind.kind == "ConfigMap" and failures:
+            raise failures.pop()
+        return await real(self, kind, *arguments, **options)
+
+    monkeypatch.setattr(Client, "list", flaky)
+    cluster.run(MAPS)
+    cluster.apply(widget("w", maps=["a"]))
+    cluster.wait(MAP, "a", timeout=inventory.UNWATCHED.longest / 2)
+    assert not failures
+
+
 def test_a_reconcile_that_takes_too_long_is_cancelled(cluster):
     async def hang(root, ctx):
         await asyncio.Event().wait()
@@ -291,6 +321,23 @@ def test_a_limit_is_reached_and_never_passed(cluster):
     for name in "abcde":
         noted(cluster, name, "done")
     assert max(peaks) == 2
+
+
+def test_a_limit_can_be_entered_in_a_loop_and_a_failing_object_keeps_no_permit(cluster):
+    async def reconcile(root, ctx):
+        ctx.set_status(note=root.spec["note"])
+        for _ in range(3):
+            async with ctx.limit("calls"):
+                await asyncio.sleep(0)
+        ctx.set_status(note="done")
+
+    cluster.run(Controller(Widget, reconcile, limits={"calls": 1}, backoff=(600, 600)))
+    cluster.apply(widget("refused", note=["no", "string"]))
+    assert "status.note" in cluster.event("refused", "ReconcileFailed")
+    for name in "ab":
+        cluster.apply(widget(name, note="waiting"))
+    for name in "ab":
+        noted(cluster, name, "done")
 
 
 @pytest.mark.parametrize(

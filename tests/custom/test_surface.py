@@ -23,7 +23,11 @@ def methods(cls):
 
 def test_the_public_names_are_these():
     assert " ".join(fleet.__all__) == (
-        "ApiError Condition Context Controller Meta Model NotOwned NotYet PermanentError Resource Watch"
+        "ApiError Condition Context Controller Model NotOwned NotYet ObjectMeta PermanentError Resource Watch"
+    )
+    assert " ".join(fleet.ObjectMeta.__struct_fields__) == (
+        "name namespace uid resource_version generation creation_timestamp deletion_timestamp labels "
+        "annotations finalizers owner_references"
     )
     assert fleet.testing.__all__ == ["Cluster", "cluster", "fleet_kubeconfig"]
     assert " ".join(field.name for field in dataclasses.fields(Controller)) == (

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 from time import monotonic
 
+from fleet.engine.backoff import Backoff
 from fleet.engine.cache import Cache, PartitionedCache, Source, name_of, version_of
 from fleet.engine.engine import Engine
 from fleet.engine.owned.claims import Address
@@ -22,8 +23,8 @@ log = logging.getLogger(__name__)
 
 PATIENCE_SECONDS = 1
 """How long a reconcile waits for the first list of a kind, before it gives its worker back."""
-UNWATCHED_SECONDS = 60
-"""How long a kind is polled before its watch is tried again."""
+UNWATCHED = Backoff(0.5, 60)
+"""How long a kind goes without its watch. After a refusal it is the longest at once."""
 
 
 class Syncing(KubeError):
@@ -55,6 +56,8 @@ class Inventory:
         self._caches: dict[Kind, Followed] = {}
         self._tasks: dict[Kind, asyncio.Task[None]] = {}
         self._unwatched: dict[Kind, float] = {}
+        self._failures: dict[Kind, int] = {}
+        self._meanwhile = "they are polled"
 
     @asynccontextmanager
     async def watching(self, client: Client, discovery: Discovery) -> AsyncIterator[None]:
@@ -82,7 +85,9 @@ class Inventory:
                 await asyncio.wait_for(cache.synced.wait(), PATIENCE_SECONDS)
             except TimeoutError:
                 raise Syncing(f"still listing {kind.resource}") from None
-        return self._caches.get(kind) is cache
+        if watched := self._caches.get(kind) is cache:
+            self._failures.pop(kind, None)
+        return watched
 
     def get(self, address: Address) -> Sighting | None:
         cache = self._caches.get(address.kind)
@@ -151,8 +156,12 @@ class Inventory:
             self._discovery.forget(kind)
         else:
             if kind not in self._unwatched:
-                log.warning("Cannot watch %s, so they are polled: %s", kind.resource, error)
-            self._unwatched[kind] = monotonic() + UNWATCHED_SECONDS
+                log.warning("Cannot watch %s, so %s: %s", kind.resource, self._meanwhile, error)
+            failures = self._failures[kind] = self._failures.get(kind, 0) + 1
+            passing = isinstance(error, ApiError) and error.code not in (403, 405)
+            self._unwatched[kind] = monotonic() + (
+                UNWATCHED.after(failures) if passing else UNWATCHED.longest
+            )
         cache.synced.set()
         for sighting in cache:
             self._changed(sighting, None, Source.LIST)
