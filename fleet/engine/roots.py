@@ -13,7 +13,7 @@ from fleet.engine.desk import Desk
 from fleet.engine.holds import Holds
 from fleet.engine.intake import admission, home, run_intake
 from fleet.engine.jobs import Jobs
-from fleet.engine.partitions import Key
+from fleet.engine.partitions import Key, partition_on
 from fleet.engine.pauses import Announce, Paused, Pauses
 from fleet.engine.queue import Priority
 from fleet.engine.reconciler import Placed, R, Reconciler
@@ -25,13 +25,6 @@ from fleet.kube.meta import Meta, Partial
 
 def priority_of(source: Source) -> Priority:
     return Priority.RESYNC if source is Source.LIST else Priority.FRESH
-
-
-def partition_of(meta: Meta) -> int:
-    """The partition of a root in a shard's cache, which its label decides."""
-    partition = partitions.parse_label(meta.labels.get(partitions.LABEL))
-    assert partition is not None
-    return partition
 
 
 class Roots:
@@ -70,9 +63,9 @@ class Roots:
             assert either is not None
             key = reconciler.key(either.metadata)
             if old:
-                self.counts[partition_of(old.metadata)] -= 1
+                self.counts[partition_on(old.metadata)] -= 1
             if new:
-                self.counts[partition_of(new.metadata)] += 1
+                self.counts[partition_on(new.metadata)] += 1
             if old and (not new or _identity(old.metadata) != _identity(new.metadata)):
                 self.stop(key)
             reconciler.observe(key, old, new)
@@ -107,7 +100,7 @@ class Roots:
 
     def partition(self, key: Key) -> int | None:
         root = self.get(key)
-        return partition_of(root.metadata) if root else None
+        return partition_on(root.metadata) if root else None
 
     def is_root(self, kind: Kind) -> bool:
         return kind.kind in self.kinds and self.kinds[kind.kind].group == kind.group
@@ -167,7 +160,7 @@ class Roots:
 
     async def _correction(self, reconciler: Reconciler[Any], meta: Meta) -> Obj | None:
         partition = home(reconciler, meta, spread=self.is_spread(meta.namespace))
-        if partition != partition_of(meta) and meta.namespace:
+        if partition != partition_on(meta) and meta.namespace:
             # Two shards with different views of the namespace would pass the root back and forth.
             found = await self._client.find(NAMESPACE, "", meta.namespace, metadata_only=True)
             labels = msgspec.convert(found or {}, Partial).metadata.labels
@@ -191,4 +184,4 @@ class Roots:
 
 
 def _identity(meta: Meta) -> tuple[str, int]:
-    return meta.uid, partition_of(meta)
+    return meta.uid, partition_on(meta)

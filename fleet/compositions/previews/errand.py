@@ -18,8 +18,7 @@ from fleet.compositions.tallies import SYNTHESES
 from fleet.engine.backoff import Backoff
 from fleet.engine.cache import Name
 from fleet.engine.meter import fan_out
-from fleet.engine.partitions import Key
-from fleet.engine.roots import partition_of
+from fleet.engine.partitions import Key, partition_on
 from fleet.kube.errors import Conflict, KubeError
 from fleet.kube.kinds import SECRET
 from fleet.kube.meta import Meta
@@ -72,7 +71,7 @@ class Errand:
         members = defaultdict(list)
         self._unsampled.clear()
         for name, composition in self._context.compositions.cache.items():
-            if self._is_concerned(composition) and (home := partition_of(composition.metadata)) in partitions:
+            if self._is_concerned(composition) and (home := partition_on(composition.metadata)) in partitions:
                 if self._request.samples(*name):
                     members[home].append(name)
                 else:

@@ -14,9 +14,8 @@ from fleet.compositions.rollouts.roll import Roll
 from fleet.compositions.rollouts.settings import settings_of
 from fleet.compositions.rollouts.standing import Standing, renumbered, standing_of
 from fleet.engine.index import Index
-from fleet.engine.partitions import Key
+from fleet.engine.partitions import Key, partition_on
 from fleet.engine.queue import Priority
-from fleet.engine.roots import partition_of
 
 MOVE_POLL_SECONDS = 0.2
 
@@ -105,7 +104,7 @@ class Rolls:
 
     def _count(self, key: Key, composition: Composition) -> Standing | None:
         name = composition.spec.synthesizer.name
-        if (roll := self._roll(name)) is None or partition_of(composition.metadata) not in roll.held:
+        if (roll := self._roll(name)) is None or partition_on(composition.metadata) not in roll.held:
             return None
         composition = self._renumbered(composition)
         held = bool(self._freezes.of(key.namespace, name) or self._engine.pauses.of(key))

@@ -21,8 +21,7 @@ from fleet.compositions.synthesis.scheduling import (
     rollout_order,
 )
 from fleet.compositions.tallies import ROLLOUT
-from fleet.engine.partitions import Key
-from fleet.engine.roots import partition_of
+from fleet.engine.partitions import Key, partition_on
 from fleet.kube.errors import KubeError
 
 DISPATCH_SECONDS = 2
@@ -123,7 +122,7 @@ class Dispatcher:
 
     def _start(self, key: Key, composition: Composition, flight: Flight) -> None:
         if key not in self._engine.jobs:
-            self._engine.start(key, flight, partition_of(composition.metadata))
+            self._engine.start(key, flight, partition_on(composition.metadata))
 
     async def _is_latest(self, target: Synthesizer) -> bool:
         """A rollout must not go on with a version that its author has already replaced."""
