@@ -8,6 +8,7 @@ from fleet.engine.owned import fights
 from fleet.kube.config import Cluster
 from fleet.kube.install import apply_all
 from fleet.kube.kinds import CONFIG_MAP, CRD, NAMESPACE, SECRET, Kind
+from support.flux import grant
 from support.resources import (
     CLUSTER_ROLE,
     DEPLOYMENT,
@@ -153,6 +154,10 @@ async def test_a_kind_that_cannot_be_watched_is_polled(tenant, quick_polls):
     )
     granted = {"roleRef": who | {"kind": "ClusterRole"}, "subjects": [who | {"kind": "User"}]}
     await apply_all(tenant.client, [role | {"rules": rules}, role | {"kind": "ClusterRoleBinding"} | granted])
+    # A shard does not start without the ConfigMaps of its own namespace, which hold the rollouts.
+    home = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "fleet-system"}}
+    own = grant(tenant.namespace, [(CONFIG_MAP, ("list", "watch"))], "fleet-system")
+    await apply_all(tenant.client, [home, *own])
     async with tenant.shard(cluster=Cluster(str(tenant.plane.kubeconfig_for(tenant.namespace)))):
         await tenant.emit("app", [config_map("a")])
         await tenant.reaches("app")
