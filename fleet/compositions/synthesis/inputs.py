@@ -76,6 +76,15 @@ def _may_be_secret(resource: RefResource) -> bool:
     return resource.kind.strip().lower().partition(".")[0] in (SECRET.kind.lower(), SECRET.plural)
 
 
+def _has_produced(target: Synthesizer, composition: Composition) -> bool:
+    """If not, a key that is a ConfigMap's in `target` may have been a Secret's in the current synthesis."""
+    meta, current = composition.metadata, composition.status.current_synthesis
+    if current is None or current.observed_synthesizer_generation != target.metadata.generation:
+        return False
+    # An edit may have named another synthesizer. A deletion raises the generation too.
+    return current.observed_composition_generation >= meta.generation - meta.deleting
+
+
 class Inputs:
     def __init__(self, engine: Engine, options: Options) -> None:
         self._engine = engine
@@ -128,7 +137,8 @@ class Inputs:
         """The Secrets that the current synthesis read. Raises NotAllowed if they cannot be had any more."""
         current, refs = composition.status.current_synthesis, target.spec.refs if target else ()
         seen = {r.key: r.resource_version for r in current.input_revisions} if current else {}
-        harmless = {ref.key for ref in refs if not _may_be_secret(ref.resource)}
+        known = refs if target and _has_produced(target, composition) else ()
+        harmless = {ref.key for ref in known if not _may_be_secret(ref.resource)}
         wanted = {key: version for key, version in seen.items() if key not in harmless}
         found = await self.read(composition, [ref for ref in refs if ref.key in wanted])
         if {key: obj["metadata"]["resourceVersion"] for key, obj in found} != wanted:
