@@ -4,14 +4,15 @@ import asyncio
 import json
 import os
 import time
-from signal import SIGKILL
+from functools import partial
+from signal import SIGINT, SIGKILL, SIGTERM
 
 import pytest
 import yaml
 
 from fleet.compositions.api import COMPOSITION, SLICE, SYNTHESIZER
 from fleet.compositions.crds import definitions
-from fleet.compositions.previews.exchange import OF_TYPE
+from fleet.compositions.previews.exchange import LABEL, OF_TYPE, REQUEST
 from fleet.engine.cache import Cache
 from fleet.engine.meter import fan_out
 from fleet.engine.workers import end_tasks
@@ -137,6 +138,23 @@ def foretold(group):
     ]
 
 
+async def interrupt(client, plane, folder):
+    """A caller that is signalled withdraws its request before it exits."""
+
+    async def asked():
+        return await client.items(SECRET, labels=f"{LABEL}={REQUEST}")
+
+    async def both_have_asked():
+        return len(await asked()) == 2
+
+    command = partial(Fleet, "diff", "-f", "endless.yaml", kubeconfig=plane.kubeconfig, cwd=folder)
+    (folder / "endless.yaml").write_text(yaml.dump(candidate("shop", command=["sleep", "600"])))
+    with command() as first, command() as second:
+        await first.until(both_have_asked)
+        assert [await first.stop(SIGINT), await second.stop(SIGTERM)] == [130, 143]
+        assert (first.logs(), second.logs(), await asked()) == ("", "", [])
+
+
 async def test_the_rollout_does_what_the_diff_said_although_a_shard_died_under_it(new_plane, tmp_path):
     plane = new_plane()
     (tmp_path / "shop.py").write_text(SHOP)
@@ -164,6 +182,8 @@ async def test_the_rollout_does_what_the_diff_said_although_a_shard_died_under_i
 
             status, text = await diff("-f", "old.yaml", "--sample", "5")
             assert status == 0 and f"5 would not change, {COMPOSITIONS - 5:,} not in the sample" in text
+
+            await interrupt(client, plane, tmp_path)
 
             (tmp_path / "hold").touch()
             asking = asyncio.create_task(diff("-f", "new.yaml", "-o", "json"))
@@ -200,8 +220,6 @@ async def test_the_rollout_does_what_the_diff_said_although_a_shard_died_under_i
     [
         ([version("new")], "no Fleet is running with --namespace nowhere"),
         ([candidate("shop", comand=["x"])], 'unknown field "spec.comand"'),
-        ([config_map("other")], "the files have no Synthesizer"),
-        ([candidate("one"), candidate("two")], "choose one by name: one, two"),
     ],
 )
 async def test_refusals(plane, client, tmp_path, documents, message):

@@ -22,13 +22,16 @@ def compare(
     """One step for each resource, None if it stays as it is, so that the caller can pause between them."""
     settings = valid_settings(screen.composition.annotations)
     earlier = {(r.patch, identify(r)): r for r in old if r.name and not r.deleted}
-    targets, kept = set(), set()
+    targets, kept, doomed = set(), set(), set()
     for resource in new:
         targets.add(target := identify(resource))
         kept.add((resource.patch, target))
-        yield _written(earlier.get((resource.patch, target)), resource, settings, screen)
+        change = _written(earlier.get((resource.patch, target)), resource, settings, screen)
+        if change and change.action is Action.DELETE:
+            doomed.add(target)
+        yield change
     for (patch, target), resource in earlier.items():
-        if patch or (patch, target) in kept or _handling(resource, settings).disabled:
+        if patch or (patch, target) in kept or target in doomed or _handling(resource, settings).disabled:
             yield None
         else:
             # A Patch that takes a resource's place keeps its object.

@@ -59,8 +59,11 @@ async def predict(context: Context, composition: Composition, candidate: Synthes
     screen = await _screen(context, composition, job.secrets, [*old, *new])
     changes = await _patiently(compare(old, new, partial(context.identify, meta), screen))
     outcome = outcome_of(filter(None, changes))
-    held = await judge(context, composition, slices, output.items)
-    return replace(outcome, cause=HELD, reason=Text(HELD)) if held else outcome
+    if not await judge(context, composition, slices, output.items):
+        return outcome
+    # The brake also counts what is only disabled for now, and a hold must never read as "no differences".
+    verdict = Verdict.FAILS if outcome.verdict is Verdict.UNCHANGED else outcome.verdict
+    return replace(outcome, verdict=verdict, cause=HELD, reason=Text(HELD))
 
 
 def because(verdict: Verdict, composition: Composition, reason: str) -> Outcome:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from fleet.compositions.api import SliceEntry, Synthesizer
 from fleet.compositions.previews import changes, exchange, grouping
-from fleet.compositions.previews.candidate import Candidate, parse_sample
+from fleet.compositions.previews.candidate import Candidate, choose, parse_sample
 from fleet.compositions.previews.fields import Screen, differences
 from fleet.compositions.previews.grouping import Gathering, fold, single
 from fleet.compositions.previews.outcomes import Action, Change, Outcome, Verdict
@@ -21,6 +21,7 @@ from fleet.compositions.slices import Identity, parse_resource
 from fleet.errors import UserError
 from fleet.kube.meta import Meta, Partial
 from support.eno import deployment, secret
+from support.previews import candidate
 from support.tenant import config_map, eno
 
 PASSWORD = 'correct-"horse"-battery'
@@ -71,6 +72,7 @@ OFF, ONCE = eno(disable_reconciliation="true"), eno(disable_updates="true")
         ([config_map("a")], [patch("a", SET)], ["release", "patch"]),
         ([patch("a", SET)], [], []),
         ([], [patch("a", DELETE)], ["delete"]),
+        ([config_map("a")], [patch("a", DELETE)], ["delete"]),
     ],
 )
 def test_actions(old, new, actions):
@@ -226,6 +228,15 @@ def test_a_budget_costs_detail_but_no_count_and_no_deletion(random, budget):
 )
 def test_exit_status(verdict, status):
     assert exit_status(grouped([Outcome(Verdict.UNCHANGED), Outcome(Verdict(verdict))])) == status
+
+
+def test_the_files_must_have_just_one_synthesizer_or_it_must_be_named():
+    both = [config_map("other"), candidate("one"), candidate("two")]
+    assert choose(both, "two") == choose(both[::2], "") == candidate("two")
+    with pytest.raises(UserError, match="choose one by name: one, two"):
+        choose(both, "")
+    with pytest.raises(UserError, match="the files have no Synthesizer"):
+        choose(both[:1], "")
 
 
 def test_samples():

@@ -9,6 +9,7 @@ import pytest
 from fleet.compositions.api import COMPOSITION
 from fleet.compositions.previews import errand, exchange
 from fleet.compositions.previews.prediction import HELD
+from fleet.compositions.rollouts.record import record_name
 from fleet.compositions.runners.job import RunnerOptions
 from fleet.compositions.runners.pod.manifest import POD
 from fleet.compositions.runners.pod.options import PodOptions
@@ -27,6 +28,7 @@ from support.processes import alive, with_argument
 from support.shard import EVERYTHING, generous_desk
 from support.tenant import binding, computing, config_map, eno, gated, idle, ref
 from support.waiting import eventually
+from support.waves import Waves
 
 PASSWORD = "correct-horse-battery"
 CHANGED = [config_map("made", {"key": "other"})]
@@ -99,6 +101,28 @@ async def test_secrets_stay_hidden_when_the_candidate_drops_them_or_they_have_ch
         await tenant.reaches("shop", "MissingInputs")
         assert await values(config_map("copy", {"url": "c"})) == ("[redacted]", '"c"')
         assert verdicts(await previews.diff("shop", **copying("b:"))) == {"shop": "skipped"}
+
+
+async def test_a_secret_that_only_an_older_version_took_stays_hidden(tenant, previews):
+    async def old_value():
+        (group,) = (await previews.diff("shop", [config_map("copy", {"url": "c"})]))["groups"]
+        return group["changes"][0]["fields"][0]["old"]
+
+    waves = Waves(tenant.client, tenant.synthesizer_name("shop"), tenant.namespace, tenant.namespace)
+    older = copying("a:") | {"image": "none", "refs": [ref("login", "secrets", version="", name="login")]}
+    await tenant.put(secret("login", key=PASSWORD), SECRET)
+    await waves.publish(older, rollout="1")
+    await tenant.composition("shop")
+    async with waves.shard(tenant.plane.cluster):
+        await tenant.reaches("shop")
+        await waves.state("Complete")
+        # The same key is now a ConfigMap's, and the lack of that keeps the older output in force.
+        await waves.publish(older | {"refs": [ref("login", name="login")]}, rollout="1")
+        await tenant.reaches("shop", "MissingInputs")
+        assert await old_value() == '"a:[redacted]"'
+        await waves.annotate(rollout=None)
+        await tenant.gone(record_name(waves.name))
+        assert await old_value() == "[redacted]"
 
 
 async def test_it_takes_permits_and_returns_them_when_it_is_withdrawn(tenant, previews, tmp_path):
@@ -231,8 +255,14 @@ async def test_it_tells_of_the_brake_and_reads_as_the_tenant(tenant, previews):
     await tenant.emit("shop", [config_map(f"made-{number}") for number in range(10)])
     async with previews.shard():
         await tenant.reaches("shop")
-    async with previews.shard(deletion_brake=True, impersonate="powerless"):
+    async with previews.shard(deletion_brake=True, impersonate="powerless") as engine:
         (emptied,) = (await previews.diff("shop", []))["groups"]
         (prying,) = (await previews.diff("shop", **copying("a:")))["groups"]
+        # Nothing would be deleted now, but the brake does not rely on that annotation.
+        await tenant.composition("shop", annotations=eno(disable_reconciliation="true"))
+        key = partitions.Key(COMPOSITION.kind, tenant.namespace, "shop")
+        await eventually(lambda: engine.roots.get(key).metadata.annotations)
+        (disabled,) = (await previews.diff("shop", []))["groups"]
+    assert (disabled["verdict"], disabled["reason"]) == ("fails", HELD)
     assert (emptied["verdict"], emptied["reason"], len(emptied["changes"])) == ("deletes", HELD, 10)
     assert prying["verdict"] == "fails" and ':powerless" cannot get resource "secrets"' in prying["reason"]
