@@ -23,6 +23,8 @@ from fleet.kube.kinds import NAMESPACE, Obj
 from fleet.logs import printable
 
 WIDTH = 16
+NAMED = 20
+"""Of the compositions that lose the same."""
 
 
 class Waiting(NamedTuple):
@@ -78,7 +80,8 @@ def describe(waiting: Sequence[Waiting]) -> Iterator[str]:
         listing = hold.listing.replace(f" {namespace}/", " ") if len(waiting) > 1 else hold.listing
         groups[hold.summary, listing].append(f"{namespace}/{name}")
     for (summary, listing), names in sorted(groups.items(), key=lambda group: len(group[1])):
-        yield f"{', '.join(names)}: {summary.partition(', and waits')[0]}"
+        more = f" and {len(names) - NAMED:,} more" if len(names) > NAMED else ""
+        yield f"{', '.join(names[:NAMED])}{more}: {summary.partition(', and waits')[0]}"
         yield from (f"  {line}" for line in listing.splitlines())
 
 

@@ -202,5 +202,5 @@ class Gate:
             self._engine.workers.wake(key, Priority.RESYNC)
 
 
-def _settings(synthesizer: Synthesizer | None) -> list[str | None]:
-    return [synthesizer.metadata.annotations.get(name) for name in settings.ALL] if synthesizer else []
+def _settings(synthesizer: Synthesizer | None) -> dict[str, str] | None:
+    return settings.written(synthesizer.metadata.annotations) if synthesizer else None

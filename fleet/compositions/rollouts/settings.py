@@ -57,7 +57,14 @@ class Settings:
 
 
 def settings_of(annotations: Mapping[str, str]) -> Settings:
+    if unknown := sorted(written(annotations).keys() - ALL):
+        return Settings(problem=f"{unknown[0]}: there is no such setting; is it misspelt?")
     return _parse(*(annotations.get(name) for name in ALL))
+
+
+def written(annotations: Mapping[str, str]) -> dict[str, str]:
+    """The annotations that are meant as settings."""
+    return {name: text for name, text in annotations.items() if name.startswith(WAVES)}
 
 
 @lru_cache(maxsize=256)

@@ -38,6 +38,7 @@ def test_the_last_wave_is_everyone(text, sizes):
         ("rollout_soak", "5", "not a duration"),
         ("rollout_soak", "", "not a duration"),
         ("rollout_soak", "-1s", "negative"),
+        ("rollout_sok", "1h", "no such setting"),
         ("rollout_deadline", "0", "longer than zero"),
         ("rollout_max_failures", "-1", "neither a number"),
     ],
