@@ -288,12 +288,12 @@ class Client:
         decoder = LineDecoder()
         try:
             while data := await response.content.read(_CHUNK):
+                # An answer that came with its echo goes first, or the echo would pass for somebody's change.
+                await asyncio.sleep(0)
                 for event in decoder.feed(data):
                     if event["type"] == "ERROR":
                         raise from_status(event["object"])
                     yield event["type"], _typed(event["object"], kind) if metadata_only else event["object"]
-                if len(data) == _CHUNK:
-                    await asyncio.sleep(0)
         except FAILURES as error:
             raise self._transport.broken(error) from error
         except (ValueError, KeyError):
