@@ -25,6 +25,12 @@ settings.register_profile(
 settings.load_profile("fleet")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest go first, so that no worker is left with one at the end."""
+    ranks = {"bench": 0, "e2e": 1, "chart": 2}
+    items.sort(key=lambda item: ranks.get(item.path.parent.name, len(ranks)))
+
+
 @contextlib.contextmanager
 def temporary_plane(**options):
     from fleet.local import ControlPlane

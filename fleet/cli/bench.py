@@ -107,7 +107,11 @@ def _all(suites: str, **flags: Any) -> None:
     wanted = names([suites]) or SUITES
     if unknown := [name for name in wanted if name not in SUITES]:
         raise UserError(f"--suites must be among {', '.join(SUITES)}, not {unknown[0]!r}")
-    _run([(name, variant) for name in wanted for variant in load(name).variants()], **flags)
+    plan = [(name, variant) for name in wanted for variant in load(name).variants()]
+    # A quick run is on processes anyway.
+    _run(
+        [(name, variant) for name, variant in plan if not (flags["quick"] and "runtime" in variant)], **flags
+    )
 
 
 for _name in SUITES:
