@@ -145,8 +145,15 @@ def _deal(
     order = order[np.isin(present[order], list(shards)) & (order != CLUSTER)]
     # Counting within each shard leaves it its heaviest.
     rank = np.arange(len(order)) - np.searchsorted(present[order], present[order])
-    turn = rank % len(shards) - (len(shards) - len(newcomers))
-    moves = order[turn >= 0]
+    # Each giver starts one further down than the last, and the one with the most to spare goes first.
+    # If all started at the same depth, shards with few tenants each would give only empty partitions.
+    spare = order[rank == len(newcomers)]
+    depth = np.zeros(present.max() + 1, np.int64)
+    depth[present[spare[np.argsort(-weights[spare], kind="stable")]]] = np.arange(len(spare))
+    keepers = max(len(shards) - len(newcomers), 1)
+    turn = (rank - 1 - depth[present[order]] % keepers) % len(shards)
+    given = turn < len(newcomers)
+    moves = order[given]
     assignment = present.copy()
-    assignment[moves] = np.array(newcomers)[turn[turn >= 0]]
+    assignment[moves] = np.array(newcomers)[turn[given]]
     return Plan(assignment, moves)
