@@ -8,9 +8,8 @@ PIP_INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint co
 
 .PHONY: test lint demo install
 
-# Many tests spend their time waiting for a server, so three at once fill two cores.
 test: lint
-	$(BIN)/pytest -n 3 --dist loadscope --no-loadscope-reorder
+	$(BIN)/pytest -n 2 --dist loadscope --no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff format --check
