@@ -16,7 +16,7 @@ from rich.text import Text
 from bench.suite import Result, Run
 
 _FORMAT: Final = 1
-_PACKAGES: Final = ("fleet-reconciler", "numpy", "ray", "aiohttp", "uvloop")
+_PACKAGES: Final = ("fleet-reconciler", "numpy", "ray", "httptools", "uvloop")
 
 
 def as_json(runs: Sequence[Run]) -> dict[str, Any]:

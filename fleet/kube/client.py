@@ -10,17 +10,16 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any, Self
 
-from aiohttp import ClientResponse
-
 from fleet.kube import calls
 from fleet.kube.calls import APPLY, JSON
 from fleet.kube.coalescing import Coalescer
 from fleet.kube.config import Cluster
+from fleet.kube.connection import Connection
 from fleet.kube.credentials import Credentials
 from fleet.kube.decoding import LineDecoder, ListDecoder, decode
 from fleet.kube.errors import NotFound, Unreachable, from_status
 from fleet.kube.kinds import Kind, Obj
-from fleet.kube.transport import FAILURES, Call, Gate, Observer, Transport
+from fleet.kube.transport import Call, Gate, Observer, Transport
 
 _MERGE_PATCH = "application/merge-patch+json"
 _JSON_PATCH = "application/json-patch+json"
@@ -217,13 +216,13 @@ class Client:
             params |= {"resourceVersion": str(not_older_than), "resourceVersionMatch": "NotOlderThan"}
         headers = {"Accept": _METADATA_LIST if metadata_only else JSON}
         call = Call("GET", calls.collection(kind, namespace, params), headers, "list", kind.kind, stream=True)
-        response, _ = await self._exchange(call, kind)
+        stream, _ = await self._exchange(call, kind)
         decoder = ListDecoder()
         try:
             while True:
                 try:
-                    data = await response.content.read(_CHUNK)
-                except FAILURES as error:
+                    data = await stream.read(_CHUNK)
+                except OSError as error:
                     raise self._transport.broken(error) from error
                 for item in decoder.feed(data):
                     each(_typed(item, kind))
@@ -231,7 +230,7 @@ class Client:
                     break
                 await asyncio.sleep(0)
         finally:
-            response.close()
+            stream.close()
         try:
             return decoder.version()
         except ValueError:
@@ -284,22 +283,22 @@ class Client:
             {"Accept": _METADATA if metadata_only else JSON},
         )
         call = Call("GET", target, headers, "watch", kind.kind, timeout=seconds, stream=True)
-        response, _ = await self._exchange(call, kind)
+        stream, _ = await self._exchange(call, kind)
         decoder = LineDecoder()
         try:
-            while data := await response.content.read(_CHUNK):
+            while data := await stream.read(_CHUNK):
                 # An answer that came with its echo goes first, or the echo would pass for somebody's change.
                 await asyncio.sleep(0)
                 for event in decoder.feed(data):
                     if event["type"] == "ERROR":
                         raise from_status(event["object"])
                     yield event["type"], _typed(event["object"], kind) if metadata_only else event["object"]
-        except FAILURES as error:
+        except OSError as error:
             raise self._transport.broken(error) from error
         except (ValueError, KeyError):
             raise self._garbled() from None
         finally:
-            response.close()
+            stream.close()
 
     async def request(
         self,
@@ -325,7 +324,7 @@ class Client:
         )
         return body
 
-    async def _exchange(self, call: Call, kind: Kind | None) -> tuple[ClientResponse, bytes]:
+    async def _exchange(self, call: Call, kind: Kind | None) -> tuple[Connection, bytes]:
         call.user = self._user
         try:
             return await self._transport.send(call)

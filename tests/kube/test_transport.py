@@ -1,25 +1,29 @@
 import asyncio
+import base64
 import socket
+import ssl
 import time
 
 import pytest
 import yaml
 
+from fleet.kube import dialling
 from fleet.kube.client import connect
 from fleet.kube.config import Cluster
-from fleet.kube.errors import ApiError, Conflict, Unreachable
+from fleet.kube.errors import ApiError, Conflict, Invalid, Unreachable
 from fleet.kube.kinds import CONFIG_MAP, NAMESPACE
 from fleet.kube.transport import POOL
+from fleet.local.folder import Folder
 from support.relay import Relay
 from support.samples import config_map
 from support.waiting import eventually
 
 
-def cluster_at(folder, port, scheme="http"):
+def cluster_at(folder, port, scheme="http", **more):
     config = {
         "current-context": "c",
         "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
-        "clusters": [{"name": "c", "cluster": {"server": f"{scheme}://127.0.0.1:{port}"}}],
+        "clusters": [{"name": "c", "cluster": {"server": f"{scheme}://127.0.0.1:{port}", **more}}],
         "users": [{"name": "u", "user": {"token": "hush"}}],
     }
     (folder / "config").write_text(yaml.safe_dump(config))
@@ -83,6 +87,51 @@ async def test_a_proxy_is_used(plane, tmp_path):
     async with Relay(plane, tmp_path, proxy=True) as proxy, connect(proxy.cluster) as client:
         await client.get(NAMESPACE, "", "default")
         assert proxy.accepted == 1
+
+
+@pytest.mark.parametrize(
+    ("scheme", "opening", "error"),
+    [("https", b"CONNECT 127.0.0.1:9 ", Unreachable), ("http", b"GET http://127.0.0.1:9/api/", ApiError)],
+)
+async def test_a_proxy_is_given_its_login_and_never_the_token(web_server, tmp_path, scheme, opening, error):
+    cluster, heard = await web_server(b"HTTP/1.1 407 No\r\nContent-Length: 0\r\n\r\n")
+    async with connect(cluster) as client:
+        proxy = client.server.replace("//", "//ann:p%40ss@")
+    async with connect(cluster_at(tmp_path, 9, scheme, **{"proxy-url": proxy})) as client:
+        with pytest.raises(error, match="407") as failure:
+            await client.get(NAMESPACE, "", "default")
+    assert heard[0].startswith(opening)
+    assert b"\r\nProxy-Authorization: Basic " + base64.b64encode(b"ann:p@ss") in heard[0]
+    assert b"hush" not in heard[0]
+    assert "ann" not in str(failure.value).replace("cannot", "")
+
+
+async def test_a_proxy_that_speaks_tls_carries_the_servers_tls(plane, tmp_path, monkeypatch):
+    folder = Folder(plane.directory)
+    serving = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    serving.load_cert_chain(folder.apiserver_identity)
+    trust = ssl.create_default_context(cafile=folder.authority.file)
+    monkeypatch.setattr(dialling, "_system_trust", lambda: trust)
+    async with Relay(plane, tmp_path, proxy=True, tls=serving) as proxy, connect(proxy.cluster) as client:
+        assert await client.items(NAMESPACE)
+        assert proxy.accepted == 1
+
+
+async def test_each_address_of_a_name_is_tried(plane, monkeypatch):
+    loop = asyncio.get_running_loop()
+    resolve = loop.getaddrinfo
+
+    async def with_a_dead_one(host, port, **flags):
+        return await resolve("127.0.0.2", port, **flags) + await resolve(host, port, **flags)
+
+    monkeypatch.setattr(loop, "getaddrinfo", with_a_dead_one)
+    async with connect(plane.cluster) as client:
+        assert await client.get(NAMESPACE, "", "default")
+
+
+async def test_a_user_name_cannot_add_a_header(client):
+    with pytest.raises(Invalid, match="line break"):
+        await client.acting_as("ann\r\nImpersonate-Group: system:masters").get(NAMESPACE, "", "default")
 
 
 async def test_stale_connections_cost_one_attempt_and_the_gate_sees_each(relay, namespace):

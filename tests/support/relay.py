@@ -24,23 +24,26 @@ class Link:
 class Relay:
     """Use `async with Relay(plane, tmp_path) as relay`, and connect to `relay.cluster`.
 
-    The methods act on the connections that are open now. With `proxy` it is an HTTP proxy instead.
+    The methods act on the connections that are open now. With `proxy` it is an HTTP proxy instead,
+    which speaks TLS itself if it is given that context.
     """
 
-    def __init__(self, plane, folder, proxy=False):
+    def __init__(self, plane, folder, proxy=False, tls=None):
         self.links = set()
         self.accepted = 0
         self.refusing = False
         self._plane = plane
         self._path = folder / "relay.kubeconfig"
         self._proxy = proxy
+        self._tls = tls
         self.cluster = Cluster(str(self._path))
 
     async def __aenter__(self):
-        self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0)
+        self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0, ssl=self._tls)
         address = f"127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
         config = yaml.safe_load(self._plane.kubeconfig.read_text())
-        change = {"proxy-url": f"http://{address}"} if self._proxy else {"server": f"https://{address}"}
+        proxy = f"{'https' if self._tls else 'http'}://{address}"
+        change = {"proxy-url": proxy} if self._proxy else {"server": f"https://{address}"}
         config["clusters"][0]["cluster"].update(change)
         self._path.write_text(yaml.safe_dump(config))
         return self

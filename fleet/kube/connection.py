@@ -1,0 +1,187 @@
+"""One HTTP/1.1 connection, which carries one request at a time.
+
+A general HTTP client spends several times as much CPU on a request, and a shard does little else.
+"""
+
+import asyncio
+import re
+from collections.abc import Iterable
+from math import inf
+from typing import cast
+
+import httptools
+
+Headers = Iterable[tuple[str, str]]
+
+IDLE_SECONDS = 15.0
+"""Well below the time after which load balancers forget a connection without telling either end."""
+BACKLOG = 256 * 1024
+"""With so many bytes of a stream unread, the server has to wait."""
+_TARGET = re.compile(r"[!-~]+")
+
+
+class NotHttp(OSError):
+    pass
+
+
+def head(method: str, target: str, headers: Headers) -> bytes:
+    """A request up to its body. Raises ValueError for text that would break out of its place."""
+    lines = [f"{method} {target} HTTP/1.1", *(f"{name}: {value}" for name, value in headers)]
+    if not (_TARGET.fullmatch(target) and "".join(lines).isprintable()):
+        raise ValueError("its path or one of its headers holds a line break or a control character")
+    return "\r\n".join((*lines, "\r\n")).encode()
+
+
+class Connection(asyncio.BufferedProtocol):
+    """Every failure is an OSError, and closes the connection. So does a cancelled wait."""
+
+    def __init__(self, scratch: memoryview) -> None:
+        """The connections of one event loop can share `scratch`."""
+        self.status = 0
+        self.retry_after = ""
+        self._closed = False
+        self._scratch = scratch
+        self._loop = asyncio.get_running_loop()
+        self._parser = httptools.HttpResponseParser(self)
+        self._body = bytearray()
+        self._whole = True
+        self._streaming = self._framed = self._paused = False
+        self._failure: OSError | None = None
+        self._waiter: asyncio.Future[None] | None = None
+        self._patience = 0.0
+        self._due = self._alarm_at = inf
+        self._alarm: asyncio.TimerHandle | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return not (self._closed or self.transport.is_closing())
+
+    async def ask(self, request: bytes, patience: float, *, stream: bool = False) -> bytes:
+        """The body of the answer. That of a successful `stream` is left for `read`."""
+        if not self.is_open:
+            raise ConnectionError
+        self.status, self.retry_after, self._patience = 0, "", patience
+        self._whole, self._streaming, self._framed = False, stream, False
+        self.transport.write(request)
+        await self._news()
+        return b"" if self._streaming else self._take(len(self._body))
+
+    async def read(self, most: int) -> bytes:
+        """More of a stream, or nothing at its end. Silence for the request's `patience` is a failure."""
+        if not (self._body or self._whole):
+            await self._news()
+        return self._take(most)
+
+    def rest(self) -> None:
+        """Until the next request, or IDLE_SECONDS."""
+        self._allow(IDLE_SECONDS)
+
+    def close(self, failure: OSError | None = None) -> None:
+        if not self._closed:
+            self._closed = True
+            self._failure = None if self._whole else failure or ConnectionError()
+            if self._alarm:
+                self._alarm.cancel()
+            self.transport.abort()
+            self._wake()
+
+    async def _news(self) -> None:
+        if not self._closed:
+            self._allow(self._patience)
+            self._waiter = self._loop.create_future()
+            try:
+                await self._waiter
+            except asyncio.CancelledError:
+                self.close()
+                raise
+            self._due = inf
+        # What a stream brought before it failed is still delivered.
+        if self._failure and not (self._streaming and self._body):
+            raise self._failure
+
+    def _wake(self) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    def _take(self, most: int) -> bytes:
+        data = bytes(self._body[:most])
+        del self._body[:most]
+        if self._paused and self.is_open and len(self._body) < BACKLOG:
+            self._paused = False
+            self.transport.resume_reading()
+        return data
+
+    def _allow(self, seconds: float) -> None:
+        """An alarm that rings too early is set again, which spares most requests a timer of their own."""
+        self._due = self._loop.time() + seconds
+        if self._due < self._alarm_at:
+            if self._alarm:
+                self._alarm.cancel()
+            self._alarm_at, self._alarm = self._due, self._loop.call_later(seconds, self._ring)
+
+    def _ring(self) -> None:
+        left = self._due - self._loop.time()
+        self._alarm_at = inf
+        if left <= 0.001:
+            self.close(TimeoutError())
+        elif left < inf:
+            self._allow(left)
+
+    # What the event loop calls.
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._scratch
+
+    def buffer_updated(self, nbytes: int) -> None:
+        if self._whole:
+            self.close()  # Nothing was asked, so this would pass for the answer to the next request.
+            return
+        try:
+            self._parser.feed_data(self._scratch[:nbytes])
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self.close(NotHttp())
+
+    def eof_received(self) -> None:
+        self._whole |= self.status > 0 and not self._framed
+        self.close()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.close(exc if isinstance(exc, OSError) else None)
+
+    # What the parser calls.
+
+    def on_message_begin(self) -> None:
+        if self._whole:
+            raise NotHttp("two answers to one request")
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        name = name.lower()
+        if name in (b"content-length", b"transfer-encoding"):
+            self._framed = True
+        elif name == b"retry-after":
+            self.retry_after = value.decode("latin-1")
+
+    def on_headers_complete(self) -> None:
+        if (status := self._parser.get_status_code()) >= 200:
+            self.status = status
+            self._streaming &= status < 300
+            if self._streaming:
+                self._wake()
+
+    def on_body(self, data: bytes) -> None:
+        self._body += data
+        if self._streaming:
+            self._wake()
+            if len(self._body) >= BACKLOG and not self._paused:
+                self._paused = True
+                self.transport.pause_reading()
+
+    def on_message_complete(self) -> None:
+        if self.status:  # Or it was an interim answer.
+            self._whole = True
+            self._wake()
+            if not self._parser.should_keep_alive():
+                self.close()

@@ -1,0 +1,164 @@
+"""The way to the API server: straight or through a proxy, and the connections that are kept open on it."""
+
+import asyncio
+import base64
+import socket
+import ssl
+from contextlib import suppress
+from functools import cache
+from urllib.parse import SplitResult, quote, unquote, urlsplit
+from urllib.request import getproxies_environment, proxy_bypass
+from weakref import WeakSet
+
+from fleet.errors import UserError
+from fleet.kube.connection import Connection, Headers, head
+
+_SCRATCH = 64 * 1024
+_ADDRESS_SECONDS = 2.0
+"""How long one address of a name is tried while there is another, which may be the only one with a route."""
+
+
+class ProxyRefused(OSError):
+    def __init__(self, status: int) -> None:
+        super().__init__(f"the proxy answered with status {status}")
+
+
+class Dialler:
+    def __init__(self, url: str, server_name: str, proxy_url: str) -> None:
+        self._server = server = urlsplit(url)
+        self._server_name = server_name or server.hostname
+        self._proxy = proxy = _proxy(server, proxy_url)
+        self._scratch = memoryview(bytearray(_SCRATCH))
+        self._all: WeakSet[Connection] = WeakSet()
+        self._idle: list[Connection] = []
+        self._tls: ssl.SSLContext | None = None
+        self._answered = ""
+        self._prefix = quote(server.path.rstrip("/"), safe="/%:@!$&'()*+,;=")
+        self._headers = [("Host", _authority(server))]
+        if proxy and server.scheme == "http":
+            self._prefix = f"http://{_authority(server)}{self._prefix}"
+            self._headers += _introduction(proxy)
+
+    def head(self, method: str, target: str, headers: Headers) -> bytes:
+        return head(method, self._prefix + target, (*self._headers, *headers))
+
+    def kept(self, tls: ssl.SSLContext | None) -> Connection | None:
+        """The one that was used last, so that the others grow old and close."""
+        if tls is not self._tls:
+            self._tls = tls
+            self.distrust()
+        while self._idle:
+            if (connection := self._idle.pop()).is_open:
+                return connection
+        return None
+
+    def keep(self, connection: Connection, tls: ssl.SSLContext | None) -> None:
+        if connection.is_open and tls is self._tls:
+            connection.rest()
+            self._idle.append(connection)
+        else:
+            connection.close()
+
+    def distrust(self) -> None:
+        """What killed one connection has probably killed the idle ones too, perhaps silently."""
+        while self._idle:
+            self._idle.pop().close()
+
+    def close(self) -> None:
+        for connection in list(self._all):
+            connection.close()
+
+    async def dial(self, tls: ssl.SSLContext | None, seconds: float) -> Connection:
+        """Raises OSError."""
+        async with asyncio.timeout(seconds):
+            if self._proxy is None:
+                connection = await self._connect(self._server, tls, self._server_name)
+            else:
+                outer = _system_trust() if self._proxy.scheme == "https" else None
+                connection = await self._connect(self._proxy, outer, self._proxy.hostname)
+                if tls:
+                    connection = await self._tunnel(connection, _introduction(self._proxy), tls, seconds)
+        self._all.add(connection)
+        return connection
+
+    async def _connect(self, to: SplitResult, tls: ssl.SSLContext | None, name: str | None) -> Connection:
+        loop = asyncio.get_running_loop()
+
+        async def connect(address: str) -> Connection:
+            _, connection = await loop.create_connection(
+                lambda: Connection(self._scratch),
+                address,
+                _port(to),
+                ssl=tls,
+                server_hostname=name if tls else None,
+            )
+            self._answered = address
+            return connection
+
+        found = await loop.getaddrinfo(to.hostname, _port(to), type=socket.SOCK_STREAM)
+        addresses = [str(each[4][0]) for each in found]
+        *others, last = sorted(addresses, key=lambda address: address != self._answered)
+        for address in others:
+            try:
+                async with asyncio.timeout(_ADDRESS_SECONDS):
+                    return await connect(address)
+            except ssl.SSLError:
+                raise
+            except OSError:
+                continue
+        return await connect(last)
+
+    async def _tunnel(
+        self, outer: Connection, headers: Headers, tls: ssl.SSLContext, seconds: float
+    ) -> Connection:
+        where = _authority(self._server, _port(self._server))
+        try:
+            await outer.ask(head("CONNECT", where, (("Host", where), *headers)), seconds, stream=True)
+            if outer.status >= 300:
+                raise ProxyRefused(outer.status)
+            inner = Connection(self._scratch)
+            secured = await asyncio.get_running_loop().start_tls(
+                outer.transport, inner, tls, server_hostname=self._server_name
+            )
+            if secured is None:
+                raise ConnectionError
+        except BaseException:
+            outer.close()
+            raise
+        inner.connection_made(secured)
+        return inner
+
+
+@cache
+def _system_trust() -> ssl.SSLContext:
+    return ssl.create_default_context()
+
+
+def _port(url: SplitResult) -> int:
+    return url.port or (443 if url.scheme == "https" else 80)
+
+
+def _authority(url: SplitResult, usual_port: int | None = None) -> str:
+    host = (url.hostname or "").encode("idna").decode()
+    host, port = f"[{host}]" if ":" in host else host, url.port or usual_port
+    return f"{host}:{port}" if port else host
+
+
+def _introduction(proxy: SplitResult) -> list[tuple[str, str]]:
+    if proxy.username is None:
+        return []
+    login = unquote(f"{proxy.username}:{proxy.password or ''}")
+    return [("Proxy-Authorization", f"Basic {base64.b64encode(login.encode()).decode()}")]
+
+
+def _proxy(server: SplitResult, configured: str) -> SplitResult | None:
+    host, proxy = server.hostname or "", configured
+    if not (proxy or host in ("localhost", "::1") or host.startswith("127.") or proxy_bypass(host)):
+        proxy = getproxies_environment().get(server.scheme, "")
+    if not proxy:
+        return None
+    with suppress(ValueError):
+        url = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
+        if url.scheme in ("http", "https") and url.hostname and _authority(url):
+            return url
+    raise UserError(f"{'proxy-url' if configured else 'HTTPS_PROXY'} must be an http:// or https:// address")
