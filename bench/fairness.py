@@ -15,13 +15,15 @@ PAUSE_SECONDS = 0.5
 
 def measure(run: Run, *, compositions: int, tenants: int, shards: int) -> None:
     rounds = [uvloop.run(_flood(run, compositions, tenants, shards)) for _ in run.rounds("flooding")]
-    rates, waits = zip(*rounds, strict=True)
+    rates, waits, writes = zip(*rounds, strict=True)
     run.record("the others' input change, p50", milliseconds(waits, 50), "ms")
     run.record("the others' input change, p99", milliseconds(waits, 99), "ms", at_most=1000)
+    run.record("one bare write meanwhile, p50", milliseconds(writes, 50), "ms")
+    run.record("one bare write meanwhile, p99", milliseconds(writes, 99), "ms")
     run.record("the flooding tenant's rate", rates, "compositions/s")
 
 
-async def _flood(run: Run, count: int, others: int, shards: int) -> tuple[float, list[float]]:
+async def _flood(run: Run, count: int, others: int, shards: int) -> tuple[float, list[float], list[float]]:
     """The last tenant floods."""
     bystanders = [workload.composition(index, others + 1) for index in range(others)]
     flood = [workload.composition(others + index * (others + 1), others + 1) for index in range(count)]
@@ -37,7 +39,7 @@ async def _flood(run: Run, count: int, others: int, shards: int) -> tuple[float,
                 flooding.cancel()
             await fleet.rest()
         await check_converged(run, bed)
-    return count / seconds, waits
+    return count / seconds, waits, probes.writes
 
 
 async def _take_turns(probes: Probes, tenants: int, flooding: "asyncio.Task[float]") -> list[float]:

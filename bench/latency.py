@@ -68,7 +68,7 @@ SUITE = Suite(
         "compositions": Size("How many compositions the fleet holds.", 10_000, quick=20, least=10),
         "tenants": Size("How many namespaces they are spread over.", 1000, quick=10),
         "shards": Size("How many shards run.", 2, quick=1, most=64),
-        "changes": Size("How many changes of each kind are timed.", 100, quick=2),
+        "changes": Size("How many changes of each kind are timed.", 200, quick=2),
     },
     portable=True,
 )

@@ -22,6 +22,8 @@ _values = (f"value-{number}" for number in count())
 class Probes:
     def __init__(self, bed: Testbed) -> None:
         self._client = bed.client
+        self.writes: list[float] = []
+        """The seconds that each of the probes' own writes took."""
         self._expected: dict[tuple[Name, str], asyncio.Future[float]] = {}
         self.cache: Cache[tuple[Name, str]] = Cache(
             bed.client,
@@ -50,7 +52,9 @@ class Probes:
         return await (await self.drift(tenant)) - start
 
     async def _set(self, name: Name, value: str) -> None:
+        start = monotonic()
         await self._client.patch(CONFIG_MAP, *name, {"data": {"value": value}}, manager="bench")
+        self.writes.append(monotonic() - start)
 
     def _expect(self, name: Name, value: str) -> asyncio.Future[float]:
         return self._expected.setdefault((name, value), asyncio.get_running_loop().create_future())

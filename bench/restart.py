@@ -18,10 +18,11 @@ from fleet.kube.kinds import CONFIG_MAP
 def measure(run: Run, *, compositions: int, tenants: int, shards: int, edits: int) -> None:
     flags, tenants = fleet_flags(run, shards), min(tenants, compositions)
     starts = uvloop.run(_empty_starts(run, flags))
-    lists, totals, writes = zip(
+    lists, totals, rests, writes = zip(
         *uvloop.run(_restarts(run, compositions, tenants, min(edits, tenants), flags)), strict=True
     )
     run.record("start until repaired", totals, "s")
+    run.record("start until all is checked", rests, "s")
     run.record("start on an empty cluster", starts, "s")
     run.record("bare list", lists, "s")
     ratios = [(total - start) / bare for total, start, bare in zip(totals, starts, lists, strict=True)]
@@ -50,11 +51,11 @@ async def _restarts(
             before, start = await bed.writes() if bed.servers else None, monotonic()
             async with bed.fleet(*flags) as fleet:
                 total = max(await fleet.during(asyncio.gather(*repairs), patience(count))) - start
-                await fleet.rest()
+                rested = await fleet.rest() - start
                 written = await bed.writes(fleet)
             written.subtract(before or {})
             others = sum(written[resource] for resource in WRITTEN) - edits - min(written["events"], edits)
-            rounds.append((bare, total, others))
+            rounds.append((bare, total, rested, others))
         await check_converged(run, bed)
     return rounds
 

@@ -6,6 +6,7 @@ import sys
 from collections.abc import AsyncIterator, Awaitable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from time import monotonic
 from typing import TypeVar
 
 import aiohttp
@@ -86,18 +87,19 @@ class Subject:
         async with aiohttp.ClientSession() as session, session.get(f"{self.url}/metrics") as response:
             return samples(await response.text(), name)
 
-    async def rest(self) -> None:
-        """Waits until Fleet has reconciled nothing for a second, and has nothing queued."""
+    async def rest(self) -> float:
+        """Waits until Fleet has neither queued nor reconciled anything for a second. Says since when."""
 
-        async def watch() -> None:
-            before = None
+        async def watch() -> float:
+            before, since = None, 0.0
             while (done := await self.metric("fleet_reconcile_seconds_count")) != before or any(
                 sample.value for sample in await self.metric("fleet_queue")
             ):
-                before = done
+                before, since = done, monotonic()
                 await asyncio.sleep(1)
+            return since
 
-        await self.during(watch(), REST_SECONDS)
+        return await self.during(watch(), REST_SECONDS)
 
     async def ready(self) -> None:
         """Waits until Fleet's `/readyz` answers 200."""

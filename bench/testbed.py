@@ -1,6 +1,5 @@
 """A cluster to measure on, and the shipped `fleet run` against it."""
 
-import asyncio
 import shutil
 import tempfile
 from collections import Counter
@@ -14,6 +13,7 @@ import psutil
 
 from bench import workload
 from bench.subject import Subject, cpu_seconds, running_fleet, samples
+from fleet.engine.meter import fan_out
 from fleet.kube.client import Client, connect
 from fleet.kube.config import Cluster
 from fleet.kube.install import apply_all
@@ -85,16 +85,4 @@ async def testbed(
 
 
 async def for_each(items: Iterable[T], step: Callable[[T], Awaitable[object]], concurrency: int = 16) -> None:
-    shared = iter(items)
-
-    async def lane() -> None:
-        for item in shared:
-            await step(item)
-
-    lanes = [asyncio.create_task(lane()) for _ in range(concurrency)]
-    try:
-        await asyncio.gather(*lanes)
-    finally:
-        for each in lanes:
-            each.cancel()
-        await asyncio.wait(lanes)
+    await fan_out(step, iter(items), concurrency)

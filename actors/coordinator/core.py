@@ -62,8 +62,8 @@ class Coordinator:
         }
         self.untold: dict[str, None] = {}
         """Shards whose orders have changed since they were last fetched."""
-        self.due = now
-        """When `round` should next be called."""
+        self._plan_at = now
+        self._count_at = math.inf
         self._policy = policy
         self._mandate = mandate
         self._members = self.membership.members
@@ -77,6 +77,11 @@ class Coordinator:
         self._totals: Tallies = {}
         self._sequence = 0
 
+    @property
+    def due(self) -> float:
+        """When `round` should next be called."""
+        return min(self._plan_at, self._count_at)
+
     def enrol(self, roster: Roster, now: float) -> bool:
         """Returns whether the shards have changed, so that the Leases need a look."""
         before = self.membership.roster
@@ -84,7 +89,7 @@ class Coordinator:
             return False
         self.membership.enrol(roster)
         self._suspend_ousted()
-        self.due = now
+        self._plan_at = now
         return (roster.running, roster.exited) != (before.running, before.exited)
 
     def observe(self, leases: Iterable[Lease], now: float, has_exited: Callable[[Process], bool]) -> None:
@@ -96,7 +101,7 @@ class Coordinator:
         self.untold.update(
             (name, None) for name, each in self._members.items() if each.phase is Phase.STAMPED
         )
-        self.due = now
+        self._plan_at = now
 
     def bury(self, name: str, now: float) -> None:
         """The shard has stopped and its Lease is gone. Its partitions are free; its permits are not yet."""
@@ -110,7 +115,7 @@ class Coordinator:
             how = "has stopped" if member.stopped else "let its Lease run out"
             log.warning("%s %s; its %d partitions go to others", name, how, len(member.claimed - {CLUSTER}))
         self.untold.pop(name, None)
-        self.due = now
+        self._plan_at = now
 
     def report(self, report: Report, now: float, wall: float) -> bool:
         """Returns whether the report counted. One from another epoch, or an overtaken one, does not."""
@@ -124,7 +129,7 @@ class Coordinator:
         for name, permits in self._permits.items():
             if (usage := report.limits.get(name)) and (abandoned := permits.report(member.name, usage)):
                 self._escrow.deposit({name: abandoned}, member.claimed - report.synced, now + SETTLE)
-                self.due = min(self.due, now + SETTLE)
+                self._plan_at = min(self._plan_at, now + SETTLE)
         for name, pacer in self.pacers.items():
             if bid := report.paces.get(name):
                 pacer.report(member.name, bid, now, wall)
@@ -139,24 +144,20 @@ class Coordinator:
             if shard := pacer.grant(now, wall):
                 self.untold[shard] = None
             if now < (due := pacer.due()):
-                self.due = min(self.due, due)
+                self._plan_at = min(self._plan_at, due)
 
     def round(self, now: float, wall: float) -> Summary:
         """Everything whose cost grows with the number of shards."""
         members = sorted(self._members.values(), key=lambda member: member.slot)
         revisions = [member.revision for member in members]
-        if self.membership.surveyed:
-            self._arrange(members, now)
-        self._escrow.review(members, now)
+        only_tallies = self._count_at <= now < self._plan_at
+        if not only_tallies:
+            self._plan(members, now)
+        self._count_at = math.inf
         before, self._totals = self._totals, _total(member.tallies for member in members if member.ready)
         for member, revision in zip(members, revisions, strict=True):
             if member.revision != revision or (CLUSTER in member.target and self._totals != before):
                 self.untold[member.name] = None
-        calm = all(member.settled for member in members)
-        timing = self._policy.timing
-        self.due = min(
-            now + (timing.renew if calm else timing.retry), self._escrow.due(now), self._handovers.due(now)
-        )
         self.grant(now, wall)
         return self._summary(members)
 
@@ -180,12 +181,12 @@ class Coordinator:
         before = (member.phase, member.acknowledged, member.claimed, member.synced)
         member.confirm(report.revision, report.held, report.synced)
         if before != (member.phase, member.acknowledged, member.claimed, member.synced):
-            self.due = now
+            self._plan_at = now
         if report.load:
             self._loads.record(report.load)
         if report.tallies != member.tallies:
             member.tallies = report.tallies
-            self.due = min(self.due, now + _TALLY_DELAY)
+            self._count_at = min(self._count_at, now + _TALLY_DELAY)
 
     def _suspend_ousted(self) -> None:
         for member in self._members.values():
@@ -194,6 +195,16 @@ class Coordinator:
                     permits.suspend(member.name)
                 for pacer in self.pacers.values():
                     pacer.suspend(member.name)
+
+    def _plan(self, members: list[Member], now: float) -> None:
+        if self.membership.surveyed:
+            self._arrange(members, now)
+        self._escrow.review(members, now)
+        calm = all(member.settled for member in members)
+        timing = self._policy.timing
+        self._plan_at = min(
+            now + (timing.renew if calm else timing.retry), self._escrow.due(now), self._handovers.due(now)
+        )
 
     def _arrange(self, members: list[Member], now: float) -> None:
         count = self._scaling.count

@@ -157,7 +157,7 @@ class Dependencies:
 
     def _wake(self, keys: Iterable[Key]) -> None:
         for key in keys:
-            if self._engine.roots.get(key):
+            if key in self._engine.roots:
                 self._engine.workers.wake(key)
 
 

@@ -174,9 +174,7 @@ class SliceStore(Placed):
 
     def _take_in(self, obj: Obj, old: Slice | None) -> Slice:
         self._cache.remember(obj)
-        cached = self._cache.get(obj["metadata"]["namespace"], obj["metadata"]["name"])
-        is_same = cached and cached.meta.resource_version == obj["metadata"]["resourceVersion"]
-        return cached if cached and is_same else parse_slice(obj, old)
+        return self._cache.record_of(obj) or parse_slice(obj, old)
 
     def _changed(self, old: Slice | None, new: Slice | None, source: Source) -> None:
         before, after = ([s.owner] if s else [] for s in (old, new))

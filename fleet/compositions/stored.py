@@ -79,7 +79,7 @@ class Stored(Generic[R]):
 
     def _take_in(self, obj: Obj) -> R:
         self.cache.remember(obj)
-        return parse(obj, self._record)
+        return self.cache.record_of(obj) or parse(obj, self._record)
 
     def _crd_changed(self, old: bool | None, new: bool | None, source: Source) -> None:
         if new and not old:

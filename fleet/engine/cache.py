@@ -76,6 +76,7 @@ class Cache(Generic[T]):
         self.synced = asyncio.Event()
         self.on_failure: Callable[[KubeError], None] = lambda error: None
         self._namespace = namespace
+        self._labels = labels
         self._matches = parse_selector(labels).matches
         self._parse = parse
         self._observer = observer
@@ -93,6 +94,10 @@ class Cache(Generic[T]):
         entry = self._entries.get((namespace, name))
         return self._shelf.use(entry) if entry else None
 
+    def __contains__(self, name: Name) -> bool:
+        """Unlike `get`, it unpacks nothing."""
+        return name in self._entries
+
     def __iter__(self) -> Iterator[T]:
         return map(self._shelf.peek, list(self._entries.values()))
 
@@ -101,6 +106,11 @@ class Cache(Generic[T]):
 
     def items(self) -> Iterator[tuple[Name, T]]:
         return ((name, self._shelf.peek(entry)) for name, entry in list(self._entries.items()))
+
+    def record_of(self, obj: Obj) -> T | None:
+        """The record of that very state, if the cache has it."""
+        entry = self._entries.get(name_of(obj))
+        return self._shelf.use(entry) if entry and entry.version == version_of(obj) else None
 
     def remember(self, obj: Obj) -> None:
         """Take in the answer to a request, unless the watch has shown that state or a later one."""
@@ -198,12 +208,10 @@ class PartitionedCache(Cache[T]):
         packing: Packing[T] | None = None,
     ) -> None:
         self._client = client
-        self._labels = labels
         self._known_through = dict.fromkeys(covered, 0)
         """For each covered partition, the version up to which events are old news."""
-        selector = self._selector(covered)
-        super().__init__(client, kind, parse, observer, namespace=namespace, labels=selector, packing=packing)
-        self._matches = parse_selector(labels).matches  # The partition is for `_put` to check.
+        super().__init__(client, kind, parse, observer, namespace=namespace, labels=labels, packing=packing)
+        self._watch.select(self._selector(covered))
 
     async def gain(self, wanted: frozenset[int]) -> None:
         """List the partitions that are new, while the others' events go on; then widen the watch."""

@@ -17,6 +17,9 @@ class Index(Generic[K, V]):
     def __getitem__(self, key: K) -> list[V]:
         return list(self._values.get(key, ()))
 
+    def __contains__(self, key: K) -> bool:
+        return key in self._values
+
     def move(self, value: V, old: Iterable[K], new: Iterable[K]) -> None:
         for key in old:
             self._remove(key, value)

@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 from fleet.engine.meter import Charge, metered
 from fleet.engine.partitions import Key
 from fleet.engine.workers import Workers, end_tasks
+from fleet.kube.congestion import TENANT
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +44,9 @@ class Jobs:
         if self._closed:
             return
         # Without the caller's veto: a pause interrupts a job, which must still record that it is over.
-        task = asyncio.create_task(metered(job.run(), charge), context=Context())
+        context = Context()
+        context.run(TENANT.set, key.tenant)
+        task = asyncio.create_task(metered(job.run(), charge), context=context)
         self.running[key] = Running(job, task, partition)
         task.add_done_callback(partial(self._ended, key))
 

@@ -47,7 +47,7 @@ async def apart(work: Callable[[], Coroutine[Any, Any, T]]) -> T:
     return await asyncio.create_task(run())
 
 
-async def fan_out(step: Callable[[T], Awaitable[None]], items: Iterator[T], width: int) -> None:
+async def fan_out(step: Callable[[T], Awaitable[object]], items: Iterator[T], width: int) -> None:
     """Run `step` on each item, `width` at a time, at the caller's expense."""
 
     async def lane() -> None:

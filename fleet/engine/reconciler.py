@@ -1,5 +1,6 @@
 """What the engine needs to know of a kind of root."""
 
+import sys
 from abc import ABC, abstractmethod
 from typing import Generic, TypeVar
 
@@ -55,4 +56,4 @@ class Reconciler(Placed, ABC, Generic[R]):
         """Keep indexes in step with the cache. Runs for every change, before any reconcile sees it."""
 
     def key(self, meta: Meta) -> Key:
-        return Key(self.kind.kind, meta.namespace, meta.name)
+        return Key(self.kind.kind, sys.intern(meta.namespace), meta.name)

@@ -1,7 +1,8 @@
 """The roots that a shard holds: counts them, checks their labels and hands them to their reconcilers."""
 
+import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -42,6 +43,8 @@ class Roots:
         self.counts = np.zeros(partitions.COUNT, dtype=np.int64)
         self.kinds: dict[str, Kind] = {}
         self.placed: list[Placed] = []
+        self.uids: set[str] = set()
+        """Of all that are held, so that a scan need not unpack them."""
         self.spread: Cache[str] = Cache(
             client,
             NAMESPACE,
@@ -62,12 +65,14 @@ class Roots:
             either = new or old
             assert either is not None
             key = reconciler.key(either.metadata)
-            if old:
-                self.counts[partition_on(old.metadata)] -= 1
-            if new:
-                self.counts[partition_on(new.metadata)] += 1
-            if old and (not new or _identity(old.metadata) != _identity(new.metadata)):
+            before, after = _identity(old), _identity(new)
+            if before and before != after:
+                self.uids.discard(before.uid)
+                self.counts[before.partition] -= 1
                 self.stop(key)
+            if after and before != after:
+                self.uids.add(sys.intern(after.uid))
+                self.counts[after.partition] += 1
             reconciler.observe(key, old, new)
             live = old is not None and source is not Source.LIST
             self.pauses.observe(kind, key, new.metadata if new else None, live=live, leads=reconciler.leads)
@@ -93,6 +98,10 @@ class Roots:
         self.placed.append(reconciler)
         self._handled[kind.kind] = (reconciler, cache)
         return cache
+
+    def __contains__(self, key: Key) -> bool:
+        handled = self._handled.get(key.kind)
+        return handled is not None and (key.namespace, key.name) in handled[1]
 
     def get(self, key: Key) -> Partial | None:
         handled = self._handled.get(key.kind)
@@ -183,5 +192,10 @@ class Roots:
                         self._workers.wake(reconciler.key(root.metadata), Priority.RESYNC)
 
 
-def _identity(meta: Meta) -> tuple[str, int]:
-    return meta.uid, partition_on(meta)
+class _Identity(NamedTuple):
+    uid: str
+    partition: int
+
+
+def _identity(root: Partial | None) -> _Identity | None:
+    return _Identity(root.metadata.uid, partition_on(root.metadata)) if root else None

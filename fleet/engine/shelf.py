@@ -11,6 +11,8 @@ T = TypeVar("T")
 
 OPEN = 512
 """How many records of a cache are kept ready for use: many times the reconciles that run at once."""
+_SAMPLE_BYTES = 2048
+_RAW = -zlib.MAX_WBITS
 
 
 class Packing(msgspec.Struct, Generic[T], frozen=True):
@@ -21,11 +23,27 @@ class Packing(msgspec.Struct, Generic[T], frozen=True):
 
 
 def packing_of(record: type[T]) -> Packing[T]:
-    decode = msgspec.msgpack.Decoder(record).decode
+    decode, deflater = msgspec.msgpack.Decoder(record).decode, _Deflater()
     return Packing(
-        lambda value: zlib.compress(msgspec.msgpack.encode(value), 1),
-        lambda data: decode(zlib.decompress(data)),
+        lambda value: deflater.deflate(msgspec.msgpack.encode(value)),
+        lambda data: decode(deflater.inflate(data)),
     )
+
+
+class _Deflater:
+    """Records of one type are much alike, so the first serves as the dictionary for all."""
+
+    def __init__(self) -> None:
+        self._sample = b""
+
+    def deflate(self, data: bytes) -> bytes:
+        self._sample = self._sample or data[:_SAMPLE_BYTES]
+        # With the default memory level, clearing the tables takes longer than a small record does.
+        stream = zlib.compressobj(2, wbits=_RAW, memLevel=4, zdict=self._sample)
+        return stream.compress(data) + stream.flush()
+
+    def inflate(self, data: bytes) -> bytes:
+        return zlib.decompressobj(_RAW, zdict=self._sample).decompress(data)
 
 
 class Entry(msgspec.Struct, Generic[T], gc=False, eq=False):

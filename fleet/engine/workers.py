@@ -11,6 +11,7 @@ from fleet.engine import metrics
 from fleet.engine.backoff import Backoff
 from fleet.engine.partitions import Key
 from fleet.engine.queue import FairQueue, Priority
+from fleet.kube.congestion import TENANT
 from fleet.kube.errors import ApiError, Conflict, KubeError
 
 log = logging.getLogger(__name__)
@@ -80,6 +81,7 @@ class Workers:
 
     async def _run(self, key: Key, priority: Priority) -> None:
         start = monotonic()
+        TENANT.set(key.tenant)
         try:
             await self._handle(key, priority)
         except Exception as error:

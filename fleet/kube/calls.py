@@ -73,10 +73,14 @@ def _yaml_safe(data: bytes) -> bytes:
 
 
 def _target(path: str, params: Mapping[str, str], timeout: float | None = None) -> str:
-    query = [f"{key}={quote(str(value), safe=',')}" for key, value in params.items() if value != ""]
+    query = [f"{key}={_quoted(str(value))}" for key, value in params.items() if value != ""]
     if timeout is not None:
         query.append(f"timeout={format_duration(timeout)}")
     return f"{path}?{'&'.join(query)}" if query else path
+
+
+def _quoted(text: str) -> str:
+    return text if text.isascii() and text.isalnum() else quote(text, safe=",")
 
 
 def collection(kind: Kind, namespace: str, params: Mapping[str, str]) -> str:

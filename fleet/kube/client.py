@@ -230,7 +230,7 @@ class Client:
                     break
                 await asyncio.sleep(0)
         finally:
-            stream.close()
+            self._transport.release(stream)
         try:
             return decoder.version()
         except ValueError:
@@ -298,7 +298,7 @@ class Client:
         except (ValueError, KeyError):
             raise self._garbled() from None
         finally:
-            stream.close()
+            self._transport.release(stream)
 
     async def request(
         self,

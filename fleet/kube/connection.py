@@ -26,7 +26,7 @@ class NotHttp(OSError):
 
 def head(method: str, target: str, headers: Headers) -> bytes:
     """A request up to its body. Raises ValueError for text that would break out of its place."""
-    lines = [f"{method} {target} HTTP/1.1", *(f"{name}: {value}" for name, value in headers)]
+    lines = [f"{method} {target} HTTP/1.1", *map(": ".join, headers)]
     if not (_TARGET.fullmatch(target) and "".join(lines).isprintable()):
         raise ValueError("its path or one of its headers holds a line break or a control character")
     return "\r\n".join((*lines, "\r\n")).encode()
@@ -55,6 +55,10 @@ class Connection(asyncio.BufferedProtocol):
     @property
     def is_open(self) -> bool:
         return not (self._closed or self.transport.is_closing())
+
+    @property
+    def is_free(self) -> bool:
+        return self._whole and not self._body and self.is_open
 
     async def ask(self, request: bytes, patience: float, *, stream: bool = False) -> bytes:
         """The body of the answer. That of a successful `stream` is left for `read`."""

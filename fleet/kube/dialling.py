@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import cache
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 from urllib.request import getproxies_environment, proxy_bypass
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 from fleet.errors import UserError
 from fleet.kube.connection import Connection, Headers, head
@@ -29,7 +29,7 @@ class Dialler:
         self._server_name = server_name or server.hostname
         self._proxy = proxy = _proxy(server, proxy_url)
         self._scratch = memoryview(bytearray(_SCRATCH))
-        self._all: WeakSet[Connection] = WeakSet()
+        self._all: WeakKeyDictionary[Connection, ssl.SSLContext | None] = WeakKeyDictionary()
         self._idle: list[Connection] = []
         self._tls: ssl.SSLContext | None = None
         self._answered = ""
@@ -52,8 +52,9 @@ class Dialler:
                 return connection
         return None
 
-    def keep(self, connection: Connection, tls: ssl.SSLContext | None) -> None:
-        if connection.is_open and tls is self._tls:
+    def keep(self, connection: Connection) -> None:
+        """Closes it if its answer has not been read to the end, or if the credentials have changed."""
+        if connection.is_free and self._all[connection] is self._tls:
             connection.rest()
             self._idle.append(connection)
         else:
@@ -78,7 +79,7 @@ class Dialler:
                 connection = await self._connect(self._proxy, outer, self._proxy.hostname)
                 if tls:
                     connection = await self._tunnel(connection, _introduction(self._proxy), tls, seconds)
-        self._all.add(connection)
+        self._all[connection] = tls
         return connection
 
     async def _connect(self, to: SplitResult, tls: ssl.SSLContext | None, name: str | None) -> Connection:

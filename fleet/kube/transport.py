@@ -11,6 +11,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 
 from fleet.kube.coalescing import Coalescer
+from fleet.kube.congestion import TENANT, Congestion
 from fleet.kube.connection import Connection, NotHttp
 from fleet.kube.credentials import Credential, Credentials
 from fleet.kube.dialling import Dialler, ProxyRefused
@@ -85,6 +86,7 @@ class Transport:
         self.gate = gate
         self.observe = observe
         self._dialler = Dialler(profile.url, profile.server.tls_server_name, profile.server.proxy_url)
+        self._congestion = Congestion()
         self._next_turn = 0.0
         # Apart, so that writes that wait at the gate cannot keep reads out.
         self._reads, self._writes = asyncio.Semaphore(POOL), asyncio.Semaphore(POOL)
@@ -94,7 +96,7 @@ class Transport:
         await self._credentials.close()
 
     async def send(self, call: Call) -> tuple[Connection, bytes]:
-        """The body of a successful answer. For a stream, the caller reads and closes the connection."""
+        """The body of a successful answer. For a stream, the caller reads the connection, and releases it."""
         unknown = renewed = False
         patience = call.timeout if call.timeout and not call.stream else THROTTLE_PATIENCE
         give_up = time.monotonic() + patience
@@ -129,6 +131,9 @@ class Transport:
                         error.sent = True
                 raise
 
+    def release(self, stream: Connection) -> None:
+        self._dialler.keep(stream)
+
     def broken(self, error: OSError, sent: bool = True) -> Unreachable:
         """The exception for a connection that failed."""
         self._dialler.distrust()
@@ -138,21 +143,27 @@ class Transport:
         request = self._spelled(call, credential)
         if self.qps > 0 and call.verb != "watch":
             await self._take_turn()
+        if tenant := TENANT.get() if call.write else "":
+            await self._congestion.enter(tenant)
         code, coalescer = 0, self.coalescer
         began = coalescer.began() if coalescer else 0
         try:
             async with nullcontext() if call.stream else self._writes if call.write else self._reads:
                 connection = await self._cleared(attempt, credential.tls)
-                attempt.sent = True
+                attempt.sent, sent_at = True, time.monotonic()
                 body = await connection.ask(request, attempt.patience, stream=call.stream)
                 code = connection.status
+                if call.write and code < 300:
+                    self._congestion.answered(time.monotonic() - sent_at)
                 if code >= 300 or not call.stream:
-                    self._dialler.keep(connection, credential.tls)
+                    self._dialler.keep(connection)
         except OSError as error:
             if error is attempt.refusal:
                 raise
             raise self.broken(error, attempt.sent) from error
         finally:
+            if tenant:
+                self._congestion.leave(tenant)
             if coalescer:
                 coalescer.ended(began)
             if self.observe is not None and attempt.refusal is None:
@@ -185,7 +196,7 @@ class Transport:
                 if attempt.check:
                     attempt.check()
             except BaseException as error:
-                self._dialler.keep(connection, tls)
+                self._dialler.keep(connection)
                 attempt.refusal = error if isinstance(error, Exception) else None
                 raise
             if connection.is_open:

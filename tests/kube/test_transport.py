@@ -3,6 +3,7 @@ import base64
 import socket
 import ssl
 import time
+from contextlib import aclosing
 
 import pytest
 import yaml
@@ -132,6 +133,17 @@ async def test_each_address_of_a_name_is_tried(plane, monkeypatch):
 async def test_a_user_name_cannot_add_a_header(client):
     with pytest.raises(Invalid, match="line break"):
         await client.acting_as("ann\r\nImpersonate-Group: system:masters").get(NAMESPACE, "", "default")
+
+
+async def test_a_list_leaves_its_connection_for_the_next_request_unless_it_is_abandoned(relay):
+    async with connect(relay.cluster) as client:
+        await client.items(NAMESPACE)
+        version = await client.list(NAMESPACE, lambda _: None)
+        assert relay.accepted == 1
+        async with aclosing(client.watch(NAMESPACE, 0)) as events:
+            await anext(events)
+        assert await client.list(NAMESPACE, lambda _: None) >= version
+        assert relay.accepted == 2
 
 
 async def test_stale_connections_cost_one_attempt_and_the_gate_sees_each(relay, namespace):

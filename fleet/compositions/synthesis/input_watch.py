@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from math import inf
 from time import monotonic
 
@@ -12,6 +12,7 @@ from fleet.compositions.api import InputRevision
 from fleet.compositions.synthesis.revisions import revision_of
 from fleet.engine import partitions
 from fleet.engine.cache import Name, name_of, version_of
+from fleet.engine.index import Index
 from fleet.engine.partitions import Key
 from fleet.kube.client import Client
 from fleet.kube.errors import ApiError, KubeError
@@ -32,7 +33,6 @@ RECOVERY_SECONDS = 15
 
 @dataclass(slots=True)
 class _Input:
-    users: set[Key] = field(default_factory=set)
     known: bool = False
     revision: InputRevision | None = None
     version: int = 0
@@ -49,6 +49,7 @@ class InputWatch:
         self.kind = kind
         self._wake = wake
         self._inputs: dict[Name, _Input] = {}
+        self._users: Index[Name, Key] = Index()
         self._out_of_sight: set[Name] = set()
         self._listing: dict[Name, InputRevision] = {}
         self._listed: dict[Name, InputRevision] = {}
@@ -67,11 +68,13 @@ class InputWatch:
         await self._watch.run()
 
     def bind(self, name: Name, user: Key) -> None:
-        self._inputs.setdefault(name, _Input()).users.add(user)
+        if name not in self._inputs:
+            self._inputs[name] = _Input()
+        self._users.move(user, (), (name,))
 
     def unbind(self, name: Name, user: Key) -> None:
-        self._inputs[name].users.discard(user)
-        if not self._inputs[name].users:
+        self._users.move(user, (name,), ())
+        if name not in self._users:
             del self._inputs[name]
             self._out_of_sight.discard(name)
             self._select()
@@ -118,7 +121,7 @@ class InputWatch:
         self._tried.set()
         for name, bound in self._inputs.items():
             if bound.known and (bound.revision is None or self._listed.get(name) != bound.revision):
-                self._doubt(bound)
+                self._doubt(name)
 
     def changed(self, obj: Obj) -> None:
         self._listed.pop(name_of(obj), None)
@@ -129,14 +132,14 @@ class InputWatch:
         bound = self._inputs.get(name_of(obj))
         if bound and bound.version <= version_of(obj):
             bound.version = version_of(obj)
-            self._doubt(bound)
+            self._doubt(name_of(obj))
 
     def failed(self, error: KubeError) -> None:
         if isinstance(error, ApiError) and error.code in REFUSALS:
             if self.working or not self._tried.is_set():
                 log.warning("Cannot watch %s, so such inputs are polled: %s", self.kind.resource, error)
-                for bound in self._inputs.values():
-                    self._doubt(bound)
+                for name in self._inputs:
+                    self._doubt(name)
             self._works_from = max(self._works_from, monotonic() + RECOVERY_SECONDS)
         self._tried.set()
 
@@ -159,17 +162,17 @@ class InputWatch:
     ) -> None:
         # An event can overtake a first read, whose user then goes on with what the event said.
         if bound.known and revision != bound.revision:
-            self._wake_users(bound)
+            self._wake_users(name)
         bound.known, bound.revision = True, revision
         (self._out_of_sight.add if hidden else self._out_of_sight.discard)(name)
         self._select(since if hidden else None)
 
-    def _doubt(self, bound: _Input) -> None:
-        bound.known = False
-        self._wake_users(bound)
+    def _doubt(self, name: Name) -> None:
+        self._inputs[name].known = False
+        self._wake_users(name)
 
-    def _wake_users(self, bound: _Input) -> None:
-        for user in bound.users:
+    def _wake_users(self, name: Name) -> None:
+        for user in self._users[name]:
             self._wake(user)
 
     def _select(self, since: int | None = None) -> None:

@@ -1,6 +1,7 @@
 """Which objects a composition's inputs are, and what state they are in."""
 
 import asyncio
+import sys
 from collections.abc import Iterable
 from time import monotonic
 from typing import NamedTuple
@@ -62,7 +63,7 @@ def object_for(ref: Ref, kind: Kind, composition: Composition, options: Options)
     chosen_by_administrator = (named.namespace, named.name) == (ref.resource.namespace, ref.resource.name)
     if not (chosen_by_administrator or options.may_refer(origin, namespace)):
         raise NotAllowed(f"namespace {namespace} is not among the --shared-namespaces")
-    return namespace, named.name
+    return sys.intern(namespace), named.name
 
 
 async def kind_for(resource: RefResource, discovery: Discovery) -> Kind:
@@ -91,7 +92,7 @@ class Inputs:
         self._options = options
         self._watches: dict[Kind, InputWatch] = {}
         self._tasks: list[asyncio.Task[None]] = []
-        self._bound: dict[Key, set[_Located]] = {}
+        self._bound: dict[Key, tuple[_Located, ...]] = {}
         self._cleared: dict[Key, dict[_Located, InputRevision | None]] = {}
         """What each composition's ServiceAccount has last read."""
         self._unserved: dict[Ref, _Unserved] = {}
@@ -147,11 +148,11 @@ class Inputs:
 
     def keep_only(self, key: Key, wanted: set[_Located]) -> None:
         self._failing_since.pop(key, None)
-        for watch, name in self._bound.pop(key, set()) - wanted:
+        for watch, name in set(self._bound.pop(key, ())) - wanted:
             watch.unbind(name, key)
             self._cleared.get(key, {}).pop((watch, name), None)
         if wanted:
-            self._bound[key] = wanted
+            self._bound[key] = tuple(wanted)
         else:
             self._cleared.pop(key, None)
 
@@ -212,7 +213,8 @@ class Inputs:
             return None
         watch, name = located
         watch.bind(name, key)
-        self._bound.setdefault(key, set()).add(located)
+        if located not in (bound := self._bound.get(key, ())):
+            self._bound[key] = (*bound, located)
         wanted.add(located)
         reader = self._reader(composition)
         try:

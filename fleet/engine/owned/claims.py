@@ -83,7 +83,7 @@ def _claimant(text: str) -> Claimant | None:
         return None
     if version != _VERSION:
         return None
-    return Claimant(sys.intern(group), Key(sys.intern(kind), sys.intern(namespace), name), uid)
+    return Claimant(sys.intern(group), Key(sys.intern(kind), sys.intern(namespace), name), sys.intern(uid))
 
 
 def _seal(address: Address) -> str:

@@ -12,9 +12,11 @@ _BOOKKEEPING = ("managedFields", "resourceVersion", "generation")
 
 def contains(live: Any, wanted: Any) -> bool:
     """True proves that there is no drift. False does not prove drift, since the server normalises."""
+    if isinstance(wanted, str):
+        return bool(live == wanted)
     if isinstance(wanted, dict):
         live = {} if live is None else live
-        return isinstance(live, dict) and all(contains(live.get(key), value) for key, value in wanted.items())
+        return isinstance(live, dict) and all(map(contains, map(live.get, wanted), wanted.values()))
     if isinstance(wanted, list):
         live = [] if live is None else live
         return isinstance(live, list) and len(live) == len(wanted) and all(map(contains, live, wanted))

@@ -21,6 +21,14 @@ def written_by(live: Obj, manager: str) -> bool:
     return any(f"{entry.get('manager')}-".startswith(f"{manager}-") for entry in _entries(live))
 
 
+def has_several_writers(live: Obj) -> bool:
+    """Its status aside."""
+    entries = _entries(live)
+    return (
+        len(entries) > 1 and len({e.get("manager") for e in entries if e.get("subresource") != "status"}) > 1
+    )
+
+
 def last_writer(live: Obj, manager: str) -> str:
     others = [e for e in _entries(live) if e.get("manager") != manager and e.get("subresource") != "status"]
     return str(max(others, key=lambda entry: entry.get("time", ""))["manager"]) if others else ""

@@ -12,6 +12,7 @@ from fleet.engine.cache import Cache, PartitionedCache, Source, name_of, version
 from fleet.engine.engine import Engine
 from fleet.engine.owned.claims import Address
 from fleet.engine.owned.sighting import Sighting
+from fleet.engine.queue import Priority
 from fleet.engine.roots import priority_of
 from fleet.engine.workers import end_tasks
 from fleet.kube.client import Client
@@ -169,10 +170,12 @@ class Inventory:
     def _changed(self, old: Sighting | None, new: Sighting | None, source: Source) -> None:
         if source is Source.OWN:
             return
+        # Of all that a list brings, what has a second writer is the likeliest to have drifted.
+        priority = Priority.FRESH if new and new.touched else priority_of(source)
         for sighting in (old, new):
             claimant = sighting.claimant if sighting and self._serves(sighting) else None
-            if claimant and self._engine.roots.get(claimant.key):
-                self._engine.workers.wake(claimant.key, priority_of(source))
+            if claimant and claimant.key in self._engine.roots:
+                self._engine.workers.wake(claimant.key, priority)
 
     def _serves(self, seen: Sighting) -> bool:
         """Whether the claimant looks here. Inventories that watch one kind see each other's resources."""

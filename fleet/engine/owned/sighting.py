@@ -7,6 +7,7 @@ import orjson
 
 from fleet.engine.cache import partition_in, version_of
 from fleet.engine.owned.claims import CLAIM, HASH, SHARED, Address, Claimant, read_claim
+from fleet.engine.owned.fields import has_several_writers
 from fleet.kube.kinds import Obj
 
 
@@ -27,6 +28,8 @@ class Sighting(msgspec.Struct, gc=False):
     digest: str
     shared: bool
     deleting: bool
+    touched: bool = False
+    """Whether more than one manager has written it, its status aside."""
     body: bytes | None = None
     """Kept only from the event to the owner's next look, which leaves a verdict in its place."""
     clean: bool = False
@@ -46,6 +49,7 @@ class Sighting(msgspec.Struct, gc=False):
             digest=annotations.get(HASH, ""),
             shared=SHARED in annotations,
             deleting="deletionTimestamp" in meta,
+            touched=has_several_writers(obj),
         )
 
     def live(self) -> Obj | None:

@@ -70,8 +70,7 @@ class Site:
 
     async def exists(self, claimant: Claimant) -> bool:
         """False only if the root's absence is proven."""
-        cached = self.engine.roots.get(claimant.key)
-        if cached and cached.metadata.uid == claimant.uid:
+        if claimant.uid in self.engine.roots.uids and claimant.key in self.engine.roots:
             return True
         kind = self.engine.roots.kinds.get(claimant.key.kind)
         if kind is None or kind.group != claimant.group:
@@ -103,7 +102,7 @@ class Site:
         """Name, once each, the resources whose claimant is gone. They stay until some root adopts them."""
         strays = set()
         for index, (address, seen) in enumerate(self.inventory):
-            if index % 1000 == 0:
+            if index % 250 == 0:
                 await asyncio.sleep(0)
             if not seen.claimant or seen.deleting or await self.exists(seen.claimant):
                 continue

@@ -1,0 +1,81 @@
+"""Keeps one tenant from filling the API server's queue, in which every other tenant's request would wait.
+
+More writes at once do not make a saturated server faster. So the longer writes wait there, the fewer a
+tenant may have out. A server that is only far away keeps nobody waiting, and limits nobody.
+"""
+
+import asyncio
+from collections import deque
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from math import inf
+
+TENANT: ContextVar[str] = ContextVar("tenant", default="")
+"""Whom a task's writes are for. Those that are for nobody are never held back."""
+
+FEWEST = 4
+STALL_SECONDS = 1.0
+"""If none of a tenant's writes ends for so long, as behind a webhook that hangs, its others go ahead."""
+_SHARE = 0.25
+"""Writes out, times the seconds that each waits: 8 for a lone tenant, on a server that takes 250 a second."""
+_DRIFT = 1.001
+
+
+def allowance(waiting: float) -> float:
+    """How many writes a tenant may have out, while a write waits that many seconds in the server."""
+    return max(_SHARE / waiting, FEWEST) if waiting > 0 else inf
+
+
+@dataclass(slots=True)
+class _Lane:
+    out: int = 0
+    queue: deque[asyncio.Future[None]] = field(default_factory=deque)
+    stall: asyncio.TimerHandle | None = None
+
+
+class Congestion:
+    def __init__(self) -> None:
+        self._lanes: dict[str, _Lane] = {}
+        self._usual = 0.0
+        self._quickest = inf
+
+    def answered(self, seconds: float) -> None:
+        """A write took so long. What the quickest of late took is no waiting."""
+        self._usual += (min(seconds, STALL_SECONDS) - self._usual) / 32
+        self._quickest = min(self._quickest * _DRIFT, seconds)
+
+    async def enter(self, tenant: str) -> None:
+        """Waits for the tenant's turn. Unless it is cancelled, `leave` must follow."""
+        lane = self._lanes.get(tenant) or self._lanes.setdefault(tenant, _Lane())
+        if not lane.queue and self._has_room(lane):
+            lane.out += 1
+            return
+        loop = asyncio.get_running_loop()
+        lane.queue.append(turn := loop.create_future())
+        lane.stall = lane.stall or loop.call_later(STALL_SECONDS, self._admit, lane, True)
+        try:
+            await turn
+        except asyncio.CancelledError:
+            if not turn.cancelled():
+                self.leave(tenant)
+            raise
+
+    def leave(self, tenant: str) -> None:
+        lane = self._lanes[tenant]
+        lane.out -= 1
+        self._admit(lane, False)
+        if not lane.out:
+            del self._lanes[tenant]
+
+    def _has_room(self, lane: _Lane) -> bool:
+        return lane.out < allowance(self._usual - self._quickest)
+
+    def _admit(self, lane: _Lane, stalled: bool) -> None:
+        while lane.queue and (stalled or self._has_room(lane)):
+            if not (turn := lane.queue.popleft()).done():
+                lane.out += 1
+                turn.set_result(None)
+        if lane.stall:
+            lane.stall.cancel()
+        loop = asyncio.get_running_loop()
+        lane.stall = loop.call_later(STALL_SECONDS, self._admit, lane, True) if lane.queue else None
