@@ -18,6 +18,8 @@ from fleet.engine.partitions import CLUSTER, LABEL, label_of, partition_of
 from fleet.kube.kinds import Obj
 
 SLACK = 1.25
+WARM_UP = 200
+"""Compositions for each shard that are not counted. They fill its connections and its open records."""
 
 
 class Share(NamedTuple):
@@ -57,7 +59,8 @@ async def _share(run: Run, count: int, tenants: int, shards: int) -> Share:
     """The compositions that count are created with label and finalizer, and after their inputs."""
     run.progress(f"{shards} shards")
     warm_up = [
-        _admitted(workload.composition(index, tenants, "warm")) for index in range(min(count, 40 * shards))
+        _admitted(workload.composition(index, tenants, "warm"))
+        for index in range(min(count, WARM_UP * shards))
     ]
     main = [_admitted(workload.composition(index, tenants)) for index in range(count)]
     raw = [workload.composition(index, tenants, "raw") for index in range(max(count // 8, 1))]

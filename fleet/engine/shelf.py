@@ -9,8 +9,8 @@ import msgspec
 
 T = TypeVar("T")
 
-OPEN = 512
-"""How many records of a cache are kept ready for use: many times the reconciles that run at once."""
+OPEN = 192
+"""How many records of a cache are kept ready for use: several times the reconciles that run at once."""
 _SAMPLE_BYTES = 2048
 _RAW = -zlib.MAX_WBITS
 

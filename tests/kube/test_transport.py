@@ -135,14 +135,14 @@ async def test_a_user_name_cannot_add_a_header(client):
         await client.acting_as("ann\r\nImpersonate-Group: system:masters").get(NAMESPACE, "", "default")
 
 
-async def test_a_list_leaves_its_connection_for_the_next_request_unless_it_is_abandoned(relay):
+async def test_a_list_leaves_its_connection_for_the_next_request_unlike_an_abandoned_watch(relay, namespace):
     async with connect(relay.cluster) as client:
-        await client.items(NAMESPACE)
-        version = await client.list(NAMESPACE, lambda _: None)
-        assert relay.accepted == 1
-        async with aclosing(client.watch(NAMESPACE, 0)) as events:
+        version = await client.list(CONFIG_MAP, lambda _: None, namespace=namespace)
+        await client.create(CONFIG_MAP, config_map(namespace, "a"))
+        async with aclosing(client.watch(CONFIG_MAP, version, namespace=namespace)) as events:
             await anext(events)
-        assert await client.list(NAMESPACE, lambda _: None) >= version
+        assert relay.accepted == 1
+        assert await client.get(CONFIG_MAP, namespace, "a")
         assert relay.accepted == 2
 
 
