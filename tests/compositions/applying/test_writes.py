@@ -5,6 +5,9 @@ import time
 from fleet.compositions.api import COMPOSITION, SYNTHESIZER
 from fleet.engine import partitions
 from fleet.engine.owned import fights
+from fleet.engine.owned.fields import has_several_writers
+from fleet.engine.queue import Priority
+from fleet.engine.workers import Workers
 from fleet.kube.config import Cluster
 from fleet.kube.install import apply_all
 from fleet.kube.kinds import CONFIG_MAP, CRD, NAMESPACE, SECRET, Kind
@@ -89,6 +92,24 @@ async def test_drift_is_repaired_and_told_once_even_while_a_synthesis_hangs_or_f
         assert len(marks_on(await becomes(tenant, "a", claimant))) == 3
         [message] = await told(tenant, "Repaired")
     assert f"ConfigMap {tenant.namespace}/a" in message
+
+
+async def test_a_new_owner_looks_first_at_what_somebody_else_has_written(tenant, monkeypatch):
+    async with tenant.shard():
+        await tenant.emit("app", [config_map("a"), deployment("web")])
+        await tenant.reaches("app")
+    edited = await tenant.patch("a", {"data": {"key": "edited"}})
+    reported = await tenant.patch("web", {"status": {"replicas": 1}}, DEPLOYMENT, subresource="status")
+    reported["metadata"]["managedFields"] = [
+        entry for entry in reported["metadata"]["managedFields"] if entry["manager"] in ("eno", "test")
+    ]
+    assert (has_several_writers(edited), has_several_writers(reported)) == (True, False)
+
+    priorities, wake = set(), Workers.wake
+    monkeypatch.setattr(Workers, "wake", lambda *call: (priorities.update(call[2:]), wake(*call)))
+    async with tenant.shard():
+        await tenant.shows("a", PLAIN)
+    assert Priority.FRESH in priorities
 
 
 async def test_a_settled_fleet_writes_nothing_even_for_what_the_server_normalises(tenant):
