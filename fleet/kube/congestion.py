@@ -1,7 +1,7 @@
 """Keeps one tenant from filling the API server's queue, in which every other tenant's request would wait.
 
 More writes at once do not make a saturated server faster. So the longer writes wait there, the fewer a
-tenant may have out. A server that is only far away keeps nobody waiting, and limits nobody.
+tenant may have out. A server that is only far away, or a kind that is always slow, limits nobody.
 """
 
 import asyncio
@@ -36,13 +36,14 @@ class _Lane:
 class Congestion:
     def __init__(self) -> None:
         self._lanes: dict[str, _Lane] = {}
-        self._usual = 0.0
-        self._quickest = inf
+        self._waiting = 0.0
+        self._quickest: dict[tuple[str, str], float] = {}
 
-    def answered(self, seconds: float) -> None:
-        """A write took so long. What the quickest of late took is no waiting."""
-        self._usual += (min(seconds, STALL_SECONDS) - self._usual) / 32
-        self._quickest = min(self._quickest * _DRIFT, seconds)
+    def answered(self, verb: str, kind: str, seconds: float) -> None:
+        """A write took so long. What the quickest of its sort has lately taken is work, not waiting."""
+        quickest = min(self._quickest.get((verb, kind), inf) * _DRIFT, seconds)
+        self._quickest[verb, kind] = quickest
+        self._waiting += (min(seconds - quickest, STALL_SECONDS) - self._waiting) / 32
 
     async def enter(self, tenant: str) -> None:
         """Waits for the tenant's turn. Unless it is cancelled, `leave` must follow."""
@@ -68,7 +69,7 @@ class Congestion:
             del self._lanes[tenant]
 
     def _has_room(self, lane: _Lane) -> bool:
-        return lane.out < allowance(self._usual - self._quickest)
+        return lane.out < allowance(self._waiting)
 
     def _admit(self, lane: _Lane, stalled: bool) -> None:
         while lane.queue and (stalled or self._has_room(lane)):

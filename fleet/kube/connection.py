@@ -45,7 +45,7 @@ class Connection(asyncio.BufferedProtocol):
         self._parser = httptools.HttpResponseParser(self)
         self._body = bytearray()
         self._whole = True
-        self._streaming = self._framed = self._paused = False
+        self._streaming = self._framed = self._paused = self._is_tunnel = False
         self._failure: OSError | None = None
         self._waiter: asyncio.Future[None] | None = None
         self._patience = 0.0
@@ -66,6 +66,7 @@ class Connection(asyncio.BufferedProtocol):
             raise ConnectionError
         self.status, self.retry_after, self._patience = 0, "", patience
         self._whole, self._streaming, self._framed = False, stream, False
+        self._is_tunnel = request.startswith(b"CONNECT ")
         self.transport.write(request)
         await self._news()
         return b"" if self._streaming else self._take(len(self._body))
@@ -187,5 +188,5 @@ class Connection(asyncio.BufferedProtocol):
         if self.status:  # Or it was an interim answer.
             self._whole = True
             self._wake()
-            if not self._parser.should_keep_alive():
+            if not (self._parser.should_keep_alive() or self._is_tunnel):
                 self.close()

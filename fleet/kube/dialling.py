@@ -4,6 +4,7 @@ import asyncio
 import base64
 import socket
 import ssl
+from collections import deque
 from contextlib import suppress
 from functools import cache
 from urllib.parse import SplitResult, quote, unquote, urlsplit
@@ -26,13 +27,14 @@ class ProxyRefused(OSError):
 class Dialler:
     def __init__(self, url: str, server_name: str, proxy_url: str) -> None:
         self._server = server = urlsplit(url)
-        self._server_name = server_name or server.hostname
+        self._server_name = _checked(server_name) or server.hostname
         self._proxy = proxy = _proxy(server, proxy_url)
         self._scratch = memoryview(bytearray(_SCRATCH))
         self._all: WeakKeyDictionary[Connection, ssl.SSLContext | None] = WeakKeyDictionary()
         self._idle: list[Connection] = []
         self._tls: ssl.SSLContext | None = None
         self._answered = ""
+        self._closed = False
         self._prefix = quote(server.path.rstrip("/"), safe="/%:@!$&'()*+,;=")
         self._headers = [("Host", _authority(server))]
         if proxy and server.scheme == "http":
@@ -66,11 +68,14 @@ class Dialler:
             self._idle.pop().close()
 
     def close(self) -> None:
+        self._closed = True
         for connection in list(self._all):
             connection.close()
 
     async def dial(self, tls: ssl.SSLContext | None, seconds: float) -> Connection:
         """Raises OSError."""
+        if self._closed:
+            raise ConnectionError
         async with asyncio.timeout(seconds):
             if self._proxy is None:
                 connection = await self._connect(self._server, tls, self._server_name)
@@ -80,6 +85,8 @@ class Dialler:
                 if tls:
                     connection = await self._tunnel(connection, _introduction(self._proxy), tls, seconds)
         self._all[connection] = tls
+        if self._closed:
+            connection.close()
         return connection
 
     async def _connect(self, to: SplitResult, tls: ssl.SSLContext | None, name: str | None) -> Connection:
@@ -97,17 +104,18 @@ class Dialler:
             return connection
 
         found = await loop.getaddrinfo(to.hostname, _port(to), type=socket.SOCK_STREAM)
-        addresses = [str(each[4][0]) for each in found]
-        *others, last = sorted(addresses, key=lambda address: address != self._answered)
-        for address in others:
+        addresses = sorted((str(each[4][0]) for each in found), key=lambda each: each != self._answered)
+        tries = deque((address, _ADDRESS_SECONDS if len(addresses) > 1 else None) for address in addresses)
+        while True:
+            address, seconds = tries.popleft()
             try:
-                async with asyncio.timeout(_ADDRESS_SECONDS):
+                async with asyncio.timeout(seconds):
                     return await connect(address)
-            except ssl.SSLError:
-                raise
-            except OSError:
-                continue
-        return await connect(last)
+            except TimeoutError:
+                tries.append((address, None))  # It may only be slow.
+            except OSError as error:
+                if isinstance(error, ssl.SSLError) or not tries:
+                    raise
 
     async def _tunnel(
         self, outer: Connection, headers: Headers, tls: ssl.SSLContext, seconds: float
@@ -118,6 +126,7 @@ class Dialler:
             if outer.status >= 300:
                 raise ProxyRefused(outer.status)
             inner = Connection(self._scratch)
+            inner.connection_made(outer.transport)  # A failed handshake closes it.
             secured = await asyncio.get_running_loop().start_tls(
                 outer.transport, inner, tls, server_hostname=self._server_name
             )
@@ -133,6 +142,13 @@ class Dialler:
 @cache
 def _system_trust() -> ssl.SSLContext:
     return ssl.create_default_context()
+
+
+def _checked(server_name: str) -> str:
+    with suppress(UnicodeError):
+        if server_name.isprintable():
+            return server_name.encode("idna").decode()
+    raise UserError("the kubeconfig's tls-server-name is not a host name")
 
 
 def _port(url: SplitResult) -> int:

@@ -154,7 +154,7 @@ class Transport:
                 body = await connection.ask(request, attempt.patience, stream=call.stream)
                 code = connection.status
                 if call.write and code < 300:
-                    self._congestion.answered(time.monotonic() - sent_at)
+                    self._congestion.answered(call.verb, call.kind, time.monotonic() - sent_at)
                 if code >= 300 or not call.stream:
                     self._dialler.keep(connection)
         except OSError as error:

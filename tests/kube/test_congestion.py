@@ -18,9 +18,9 @@ def no_stalls(monkeypatch):
 
 def after(quickest, usual, lanes=None):
     lanes = lanes or Congestion()
-    lanes.answered(quickest)
+    lanes.answered("apply", "ConfigMap", quickest)
     for _ in range(200):
-        lanes.answered(usual)
+        lanes.answered("apply", "ConfigMap", usual)
     return lanes
 
 
@@ -40,6 +40,12 @@ def test_the_longer_the_wait_the_fewer_writes_but_never_none():
 
 async def test_a_server_that_is_only_far_away_limits_nobody():
     assert through(await entering(after(0.3, 0.3), "flood", 50)) == 50
+
+
+async def test_a_kind_with_a_slow_webhook_limits_nobody():
+    lanes = after(0.3, 0.3)
+    lanes.answered("update", "Composition", 0.005)
+    assert through(await entering(after(0.3, 0.3, lanes), "flood", 50)) == 50
 
 
 async def test_a_flood_takes_turns_and_holds_up_no_other_tenant():

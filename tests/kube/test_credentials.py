@@ -243,6 +243,7 @@ async def test_a_plugin_that_hangs_is_ended(cluster_for, plugin, monkeypatch):
         ({"auth-provider": {"name": "azure"}}, {}, "use your cloud's credential plugin"),
         ({"auth-provider": {"name": "oidc"}}, {}, "log in again"),
         ({}, {"certificate-authority-data": "aHVzaA=="}, "not a PEM certificate"),
+        ({}, {"tls-server-name": "a..b"}, "tls-server-name is not"),
         ({}, {"proxy-url": "socks5://ann:hush@127.0.0.1"}, "proxy-url must be"),
     ],
 )

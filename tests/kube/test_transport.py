@@ -130,6 +130,33 @@ async def test_each_address_of_a_name_is_tried(plane, monkeypatch):
         assert await client.get(NAMESPACE, "", "default")
 
 
+async def test_an_address_that_is_only_slow_gets_its_full_time(plane, monkeypatch):
+    monkeypatch.setattr(dialling, "_ADDRESS_SECONDS", 0)
+    await test_each_address_of_a_name_is_tried(plane, monkeypatch)
+
+
+async def test_a_proxy_may_give_its_answer_a_length(plane, tmp_path):
+    async with Relay(plane, tmp_path, proxy=True) as proxy, connect(proxy.cluster) as client:
+        proxy.greeting = b"HTTP/1.0 200 OK\r\nContent-Length: 0\r\n\r\n"
+        assert await client.get(NAMESPACE, "", "default")
+
+
+async def test_a_closed_client_sends_nothing_again(relay, namespace, background):
+    sending = asyncio.Event()
+
+    async def gate():
+        sending.set()
+
+    async with connect(relay.cluster, gate=gate) as client:
+        await client.get(NAMESPACE, "", namespace)
+        relay.silence()
+        write = background(client.create(CONFIG_MAP, config_map(namespace, "a")))
+        await sending.wait()
+    with pytest.raises(Unreachable):
+        await write
+    assert relay.accepted == 1
+
+
 async def test_a_user_name_cannot_add_a_header(client):
     with pytest.raises(Invalid, match="line break"):
         await client.acting_as("ann\r\nImpersonate-Group: system:masters").get(NAMESPACE, "", "default")

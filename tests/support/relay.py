@@ -32,6 +32,7 @@ class Relay:
         self.links = set()
         self.accepted = 0
         self.refusing = False
+        self.greeting = b"HTTP/1.1 200 OK\r\n\r\n"
         self._plane = plane
         self._path = folder / "relay.kubeconfig"
         self._proxy = proxy
@@ -82,7 +83,7 @@ class Relay:
                 return
             if self._proxy:
                 await reader.readuntil(b"\r\n\r\n")
-                writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+                writer.write(self.greeting)
             far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self._plane.port)
             link.writers.append(far_writer)
             await asyncio.gather(
