@@ -11,7 +11,6 @@ from bench.population import check_converged, converge, create_inputs, fleet_fla
 from bench.suite import Choice, Run, Size, Suite
 
 WRITES = workload.RESOURCES + 6
-WRITTEN = ("compositions", "resourceslices", "configmaps", "events")
 
 
 class Reading(NamedTuple):
@@ -54,14 +53,13 @@ def measure(
             for (first, *_), slope in zip(readings, slopes, strict=True)
         ]
         growth = [
-            _slope(middle, last, field) / (_slope(first, middle, field) or 1)
-            for first, middle, last in readings
+            (_slope(middle, last, field), _slope(first, middle, field)) for first, middle, last in readings
         ]
         run.record(
             f"{name}, Fleet", [scale * slope for slope in slopes], f"{unit} per composition", at_most=most
         )
         run.record(f"{name}, fixed", [fixed_scale * each for each in fixed], fixed_unit)
-        run.record(f"{name}, later slope against earlier", growth, "times", at_most=1.2)
+        run.record_ratio(f"{name}, later slope against earlier", growth, "times", at_most=1.2)
 
 
 def _slope(first: Reading, last: Reading, field: str) -> float:
@@ -86,7 +84,7 @@ async def _cost(
             written = await bed.writes(fleet) - before
         await check_converged(run, bed)
     creations = count if bed.servers else 0
-    writes = sum(written[resource] for resource in WRITTEN) - creations
+    writes = written.total() - creations
     return Cost(count / seconds, writes / count, server_cpu / count, readings)
 
 

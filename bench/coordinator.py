@@ -16,7 +16,8 @@ from fleet.engine.limits import Limit
 from fleet.engine.partitions import CLUSTER, COUNT, Key
 from fleet.kube.lease import Lease
 
-LIMIT = 1000
+LIMIT = 5000
+"""All come back on each tick, which makes 20,000 permits a second."""
 TENANTS = 100
 """On each shard, that always wait for a permit."""
 TICK = 0.25
@@ -119,13 +120,13 @@ def _simulate(run: Run, world: _World, seconds: int) -> tuple[float, float, int]
         if tick % int(30 / TICK) == 0:
             world.heat[:] = 0
             world.heat[world.random.choice(COUNT, HOT_SPOTS)] = world.random.uniform(0.1, 0.9, HOT_SPOTS)
-        slowest = max(slowest, world.round(tick * TICK))
+        slowest = max(slowest, thinking := world.round(tick * TICK))
         given, cpu = world.exchange(tick * TICK, with_load=tick % int(2 / TICK) == 0)
         run.check(sum(len(shard.granted) for shard in world.shards) <= LIMIT, "the limit holds")
         held = [partition for shard in world.shards for partition in shard.held]
         run.check(len(held) == len(set(held)), "no partition has two owners")
         if tick >= WARM_UP_TICKS:
-            permits, spent = permits + given, spent + cpu
+            permits, spent = permits + given, spent + cpu + thinking
     run.check(permits and len(held) >= 0.9 * len(EVERYTHING), "permits are given, and partitions owned")
     return 1000 * slowest, permits / spent, world.moves
 

@@ -38,9 +38,7 @@ async def _watch(run: Run, count: int, tenants: int, shards: int, seconds: int) 
                 for used in (cpu_seconds(own) - own_cpu, fleet.cpu() - all_cpu)
             ]
             written = await bed.writes(fleet) - before
-            # The API server keeps these for itself.
-            others = written.keys() - {"leases", "endpoints", "endpointslices", "servicecidrs", "ipaddresses"}
-            rounds.append((sum(written[resource] for resource in others), *shares, fleet.memory() / 1e6))
+            rounds.append((written.total(), *shares, fleet.memory() / 1e6))
         await check_converged(run, bed)
     return rounds
 

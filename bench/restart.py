@@ -5,7 +5,6 @@ from time import monotonic
 
 import uvloop
 
-from bench.converge import WRITTEN
 from bench.population import check_converged, fleet_flags, patience, settled
 from bench.probes import probing
 from bench.suite import Run, Size, Suite
@@ -25,8 +24,9 @@ def measure(run: Run, *, compositions: int, tenants: int, shards: int, edits: in
     run.record("start until all is checked", rests, "s")
     run.record("start on an empty cluster", starts, "s")
     run.record("bare list", lists, "s")
-    ratios = [(total - start) / bare for total, start, bare in zip(totals, starts, lists, strict=True)]
-    run.record("beyond the empty start, against the list", ratios, "times", at_most=3)
+    for what, seconds, most in (("repaired", totals, 3), ("all checked", rests, None)):
+        pairs = [(total - start, bare) for total, start, bare in zip(seconds, starts, lists, strict=True)]
+        run.record_ratio(f"{what}, less the empty start, against the list", pairs, "times", at_most=most)
     run.record("writes other than repairs and their Events", writes, "requests", at_most=0)
 
 
@@ -54,7 +54,7 @@ async def _restarts(
                 rested = await fleet.rest() - start
                 written = await bed.writes(fleet)
             written.subtract(before or {})
-            others = sum(written[resource] for resource in WRITTEN) - edits - min(written["events"], edits)
+            others = written.total() - edits - min(written["events"], edits)
             rounds.append((bare, total, rested, others))
         await check_converged(run, bed)
     return rounds

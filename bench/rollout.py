@@ -6,7 +6,6 @@ from time import monotonic
 import uvloop
 
 from bench import workload
-from bench.converge import WRITTEN
 from bench.floor import rollout_floor
 from bench.population import check_converged, expecting, fleet_flags, is_ready, patience, settled
 from bench.suite import Run, Size, Suite
@@ -47,7 +46,7 @@ async def _roll_out(run: Run, count: int, tenants: int, shards: int) -> tuple[fl
         changed = (await _versions(bed)).items() - versions.items()
         await check_converged(run, bed)
     run.check(len(changed) == count, "one resource of each composition has changed")
-    writes = sum(written[resource] for resource in WRITTEN)
+    writes = written.total()
     return count / seconds, writes / count, written["configmaps"] - count, 1000 * cpu / count
 
 

@@ -19,7 +19,7 @@ from fleet.kube.kinds import Obj
 
 SLACK = 1.25
 WARM_UP = 200
-"""Compositions for each shard that are not counted. They fill its connections and its open records."""
+"""Uncounted compositions for each shard of the widest run. They fill its connections and open records."""
 
 
 class Share(NamedTuple):
@@ -30,38 +30,42 @@ class Share(NamedTuple):
     rate: float
     input_watch: float
     """What one new input costs the shard that it costs most."""
+    input_memory: float
     intake: float
     """What one new composition costs the shard that runs intake, beyond what it costs the others."""
 
 
 def measure(run: Run, *, compositions: int, tenants: int, shards: int) -> None:
     counts = [2**power for power in range(shards.bit_length())]
+    warm = min(compositions, WARM_UP * counts[-1])
     rounds = [
-        {n: uvloop.run(_share(run, compositions, tenants, n)) for n in counts} for _ in run.rounds("scaling")
+        {n: uvloop.run(_share(run, warm, compositions, tenants, n)) for n in counts}
+        for _ in run.rounds(f"{compositions} compositions after {warm} that are not counted")
     ]
     for n in counts:
         name = "1 shard" if n == 1 else f"{n} shards"
         run.record(f"{name}: rate", [each[n].rate for each in rounds], "compositions/s")
     run.record("1 shard: CPU", [1000 * each[1].cpu / compositions for each in rounds], "ms per composition")
+    run.record(
+        "1 shard: memory", [each[1].memory / compositions / 1000 for each in rounds], "KB per composition"
+    )
     for field, what in (("cpu", "busiest's CPU"), ("memory", "busiest's memory growth")):
         for n in counts[1:]:
-            ratios = [getattr(each[n], field) / (getattr(each[1], field) or 1) for each in rounds]
-            run.record(f"{n} shards: {what}", ratios, "of one shard's", at_most=SLACK / n)
+            pairs = [(getattr(each[n], field), getattr(each[1], field)) for each in rounds]
+            run.record_ratio(f"{n} shards: {what}", pairs, "of one shard's", at_most=SLACK / n)
     for n in counts[1:]:
         ratios = [each[n].server_cpu / each[1].server_cpu for each in rounds]
         run.record(f"{n} shards: API server's CPU", ratios, "times", at_most=1.2)
     widest = [each[counts[-1]] for each in rounds]
     run.record("aside: an input, on every shard", [1000 * each.input_watch for each in widest], "ms CPU")
+    run.record("aside: an input's memory, on every shard", [each.input_memory for each in widest], "bytes")
     run.record("aside: intake, on one shard", [1000 * each.intake for each in widest], "ms CPU")
 
 
-async def _share(run: Run, count: int, tenants: int, shards: int) -> Share:
+async def _share(run: Run, warm: int, count: int, tenants: int, shards: int) -> Share:
     """The compositions that count are created with label and finalizer, and after their inputs."""
     run.progress(f"{shards} shards")
-    warm_up = [
-        _admitted(workload.composition(index, tenants, "warm"))
-        for index in range(min(count, WARM_UP * shards))
-    ]
+    warm_up = [_admitted(workload.composition(index, tenants, "warm")) for index in range(warm)]
     main = [_admitted(workload.composition(index, tenants)) for index in range(count)]
     raw = [workload.composition(index, tenants, "raw") for index in range(max(count // 8, 1))]
     async with tenanted(run, tenants, workload.synthesizer(inputs=True)) as bed:
@@ -69,7 +73,7 @@ async def _share(run: Run, count: int, tenants: int, shards: int) -> Share:
         async with bed.fleet(*fleet_flags(run, shards)) as fleet:
             await converge(run, bed, fleet, warm_up)
             processes = await _shards(bed)
-            start = _cpu(processes)
+            start, bare = _cpu(processes), _memory(processes)
             await create_inputs(bed, main)
             with_inputs, memory, server_cpu = _cpu(processes), _memory(processes), await bed.server_cpu()
             seconds = await converge(run, bed, fleet, main)
@@ -79,9 +83,9 @@ async def _share(run: Run, count: int, tenants: int, shards: int) -> Share:
             holder, *others = _gains(with_main, _cpu(processes))
         await check_converged(run, bed)
     intake = (holder - sum(others) / len(others)) / len(raw) if others else 0
-    input_watch = max(_gains(start, with_inputs)) / count
+    input_watch = max(_gains(start, with_inputs)) / count, max(_gains(bare, memory)) / count
     return Share(
-        max(_gains(with_inputs, with_main)), max(growth), server_cpu, count / seconds, input_watch, intake
+        max(_gains(with_inputs, with_main)), max(growth), server_cpu, count / seconds, *input_watch, intake
     )
 
 
@@ -104,6 +108,7 @@ def _cpu(shards: Sequence[psutil.Process]) -> list[float]:
 
 
 def _memory(shards: Sequence[psutil.Process]) -> list[float]:
+    """Without the synthesizers' processes, whose number follows the backlog and not the fleet's size."""
     return [shard.memory_info().rss for shard in shards]
 
 

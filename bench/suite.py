@@ -1,7 +1,7 @@
 """What a suite is, and the run that it records its figures in."""
 
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from statistics import median
@@ -82,6 +82,15 @@ class Run:
         if self.quick:
             at_most = at_least = None
         self.results.append(Result(self.suite, name, unit, tuple(map(float, samples)), at_most, at_least))
+
+    def record_ratio(
+        self, name: str, pairs: Iterable[tuple[float, float]], unit: str, *, at_most: float | None = None
+    ) -> None:
+        """A base that noise has taken to zero or below would meet any target, so it gives no sample."""
+        if ratios := [value / base for value, base in pairs if base > 0]:
+            self.record(name, ratios, unit, at_most=at_most)
+        else:
+            self.progress(f"too small to measure: {name}")
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,13 @@ from fleet.local import ControlPlane
 T = TypeVar("T")
 
 _WRITES = ("POST", "PUT", "PATCH", "APPLY", "DELETE")
+_UNCOUNTED = (
+    "leases",
+    # The API server keeps these for itself.
+    *("endpoints", "endpointslices", "servicecidrs", "ipaddresses"),
+    # A question about rights, which stores nothing.
+    "selfsubjectaccessreviews",
+)
 
 
 @dataclass(frozen=True)
@@ -48,20 +55,20 @@ class Testbed:
         return sum(sample.value for sample in samples(text, "process_cpu_seconds_total"))
 
     async def writes(self, fleet: Subject | None = None) -> Counter[str]:
-        """The write requests so far, failed ones included, by resource.
+        """The write requests so far, failed ones included, by resource. Those for Leases are left out.
 
         The server counts them. Where it serves others too, they are the fleet's own count.
         """
         counts: Counter[str] = Counter()
         if fleet and not self.servers:
             for sample in await fleet.metric("fleet_api_requests_total"):
-                if sample.labels["verb"] not in ("get", "list", "watch") and sample.labels["kind"]:
+                if sample.labels["verb"] not in ("get", "list", "watch", "dry-run") and sample.labels["kind"]:
                     counts[f"{sample.labels['kind'].lower()}s"] += int(sample.value)
-            return counts
-        for sample in samples((await self.client.read("/metrics")).decode(), "apiserver_request_total"):
-            if sample.labels["verb"] in _WRITES and not sample.labels["dry_run"]:
-                counts[sample.labels["resource"]] += int(sample.value)
-        return counts
+        else:
+            for sample in samples((await self.client.read("/metrics")).decode(), "apiserver_request_total"):
+                if sample.labels["verb"] in _WRITES and not sample.labels["dry_run"]:
+                    counts[sample.labels["resource"]] += int(sample.value)
+        return Counter({resource: n for resource, n in counts.items() if resource not in _UNCOUNTED})
 
 
 @asynccontextmanager

@@ -38,3 +38,11 @@ def test_a_wrong_plan_yields_no_figures(monkeypatch):
     monkeypatch.setattr(placement, "place", all_on_one_shard)
     with pytest.raises(WrongResult, match="as even as the heap's"):
         run_suite("placement", {}, repeats=None, quick=True)
+
+
+def test_a_ratio_to_nothing_meets_no_target():
+    run = Run("suite", {}, 3, quick=False)
+    run.record_ratio("growth", [(5, -1), (5, 0)], "times", at_most=1.2)
+    assert run.results == []
+    run.record_ratio("growth", [(5, -1), (6, 2), (5, 0)], "times", at_most=1.2)
+    assert [(result.samples, result.met) for result in run.results] == [((3,), False)]
