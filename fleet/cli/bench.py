@@ -1,5 +1,6 @@
 """`fleet bench`: one subcommand for each suite, with that suite's sizes and choices as flags."""
 
+import signal
 from collections.abc import Callable, Iterable, Mapping
 from inspect import Parameter, Signature
 from pathlib import Path
@@ -55,6 +56,7 @@ def _run(
         raise UserError(
             f"cannot write to {output_dir} ({error.strerror}); choose another --output-dir"
         ) from None
+    _clean_up_on_signals()
     runs = []
     for suite, given in plan:
         try:
@@ -69,6 +71,14 @@ def _run(
         typer.echo(_encoded(runs))
     else:
         Console().print(report.circumstances())
+
+
+def _clean_up_on_signals() -> None:
+    """SIGTERM acts as Ctrl-C. Otherwise it would leave a fleet running, and namespaces on a named cluster."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
 
 
 def _encoded(runs: list[Run]) -> bytes:
