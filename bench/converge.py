@@ -78,6 +78,7 @@ async def _cost(
             before, server_cpu = await bed.writes(fleet), await bed.server_cpu()
             seconds, readings = 0.0, []
             for start, end in pairwise((0, count // 10, count // 2, count)):
+                run.progress(f"from {start} compositions to {end}")
                 seconds += await converge(run, bed, fleet, compositions[start:end])
                 readings.append(Reading(end, fleet.cpu(), fleet.memory()))
             server_cpu = await bed.server_cpu() - server_cpu

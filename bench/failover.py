@@ -24,7 +24,7 @@ PATIENCE_SECONDS = 300
 
 
 def measure(run: Run, *, compositions: int, tenants: int, shards: int, lease: int) -> None:
-    killed, frozen = uvloop.run(_outages(run, compositions, min(tenants, compositions), shards, lease))
+    killed, frozen = uvloop.run(_outages(run, compositions, tenants, shards, lease))
     run.record("served again after SIGKILL", killed, "s", at_most=TARGET_SECONDS)
     run.record("served again after SIGSTOP", frozen, "s", at_most=lease + TARGET_SECONDS)
 
@@ -98,7 +98,7 @@ SUITE = Suite(
     measure,
     sizes={
         "compositions": Size("How many compositions the fleet holds.", 10_000, quick=20),
-        "tenants": Size("How many namespaces they are spread over.", 1000, quick=10),
+        "tenants": Size("How many namespaces they are spread over.", 1000, quick=10, within="compositions"),
         "shards": Size("How many shards run.", 4, quick=2, least=2, most=64),
         "lease": Size("The Lease duration, in seconds.", 15, quick=3, most=3600),
     },

@@ -15,7 +15,6 @@ WARM_UP = 4
 
 
 def measure(run: Run, *, compositions: int, tenants: int, shards: int, changes: int) -> None:
-    tenants = min(tenants, compositions)
     large = uvloop.run(_latencies(run, compositions, tenants, shards, changes))
     small = uvloop.run(_latencies(run, compositions // 10, max(tenants // 10, 1), shards, changes))
     for what in large:
@@ -66,7 +65,7 @@ SUITE = Suite(
     measure,
     sizes={
         "compositions": Size("How many compositions the fleet holds.", 10_000, quick=20, least=10),
-        "tenants": Size("How many namespaces they are spread over.", 1000, quick=10),
+        "tenants": Size("How many namespaces they are spread over.", 1000, quick=10, within="compositions"),
         "shards": Size("How many shards run.", 2, quick=1, most=64),
         "changes": Size("How many changes of each kind are timed.", 200, quick=2),
     },

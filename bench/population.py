@@ -7,6 +7,8 @@ from contextlib import asynccontextmanager
 from functools import cache
 from pathlib import Path
 
+import orjson
+
 from bench import workload
 from bench.guest import guest_testbed
 from bench.subject import Subject
@@ -34,6 +36,7 @@ async def tenanted(
     synthesizer, names = synthesizer or workload.synthesizer(), list(map(workload.tenant, range(tenants)))
     if run.cluster:
         async with guest_testbed(run.cluster, synthesizer, names) as bed:
+            run.kubernetes = orjson.loads(await bed.client.read("/version"))["gitVersion"].removeprefix("v")
             yield bed
         return
     async with testbed([*definitions(), synthesizer], save=save) as bed:

@@ -14,6 +14,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from bench.suite import Result, Run
+from fleet.local.binaries import ETCD, KUBERNETES
 
 _FORMAT: Final = 1
 _PACKAGES: Final = ("fleet-reconciler", "numpy", "ray", "httptools", "uvloop")
@@ -30,6 +31,7 @@ def as_json(runs: Sequence[Run]) -> dict[str, Any]:
                 "quick": run.quick,
                 "embedded": not run.cluster,
             }
+            | ({"kubernetes": run.kubernetes} if run.cluster else {})
             for run in runs
         },
         "versions": _versions(),
@@ -70,7 +72,8 @@ def as_table(run: Run) -> Group:
         spread = "" if low == high else f"{low} to {high}"
         table.add_row(Text(result.name), _figure(result.value), Text(result.unit), spread, _verdict(result))
     settings = ", ".join(f"{name} {value:,}" for name, value in {**run.sizes, "repeats": run.repeats}.items())
-    return Group(Text(f"{run.title}: {settings}", "bold"), table, Text())
+    where = f", on the named cluster (Kubernetes {run.kubernetes})" if run.cluster else ""
+    return Group(Text(f"{run.title}: {settings}{where}", "bold"), table, Text())
 
 
 def _verdict(result: Result) -> Text:
@@ -87,7 +90,8 @@ def _figure(value: float) -> str:
 
 
 def _versions() -> dict[str, str]:
-    return {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
+    embedded = {"embedded-kubernetes": KUBERNETES, "embedded-etcd": ETCD}
+    return {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES} | embedded
 
 
 def _hardware() -> dict[str, Any]:

@@ -5,20 +5,19 @@ from time import monotonic
 
 import uvloop
 
-from bench.population import check_converged, fleet_flags, patience, settled
+from bench.population import check_converged, fleet_flags, patience, settled, tenanted
 from bench.probes import probing
 from bench.suite import Run, Size, Suite
-from bench.testbed import Testbed, testbed
+from bench.testbed import Testbed
 from fleet.compositions.api import COMPOSITION, SLICE
-from fleet.compositions.crds import definitions
 from fleet.kube.kinds import CONFIG_MAP
 
 
 def measure(run: Run, *, compositions: int, tenants: int, shards: int, edits: int) -> None:
-    flags, tenants = fleet_flags(run, shards), min(tenants, compositions)
+    flags = fleet_flags(run, shards)
     starts = uvloop.run(_empty_starts(run, flags))
     lists, totals, rests, writes = zip(
-        *uvloop.run(_restarts(run, compositions, tenants, min(edits, tenants), flags)), strict=True
+        *uvloop.run(_restarts(run, compositions, tenants, edits, flags)), strict=True
     )
     run.record("start until repaired", totals, "s")
     run.record("start until all is checked", rests, "s")
@@ -32,7 +31,7 @@ def measure(run: Run, *, compositions: int, tenants: int, shards: int, edits: in
 
 async def _empty_starts(run: Run, flags: tuple[str, ...]) -> list[float]:
     seconds = []
-    async with testbed(definitions()) as bed:
+    async with tenanted(run, 0) as bed:
         for _ in run.rounds("starting on an empty cluster"):
             start = monotonic()
             async with bed.fleet(*flags):
@@ -74,9 +73,9 @@ SUITE = Suite(
     measure,
     sizes={
         "compositions": Size("How many compositions the fleet holds.", 10_000, quick=20),
-        "tenants": Size("How many namespaces they are spread over.", 1000, quick=10),
+        "tenants": Size("How many namespaces they are spread over.", 1000, quick=10, within="compositions"),
         "shards": Size("How many shards run.", 2, quick=1, most=64),
-        "edits": Size("How many resources are edited, one a tenant.", 100, quick=3),
+        "edits": Size("How many resources are edited, one a tenant.", 100, quick=3, within="tenants"),
     },
     portable=True,
 )

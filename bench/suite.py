@@ -50,6 +50,8 @@ class Run:
     """The choices that are not the suite's defaults."""
     cluster: Cluster | None = None
     """Someone's own, in place of the embedded control plane."""
+    kubernetes: str | None = None
+    """That cluster's version."""
     results: list[Result] = field(default_factory=list)
 
     @property
@@ -78,16 +80,19 @@ class Run:
         at_most: float | None = None,
         at_least: float | None = None,
     ) -> None:
-        """Adds a figure, with one sample for each repeat. A quick run is too small to be held to a target."""
-        if self.quick:
+        """Adds a figure, with one sample for each repeat.
+
+        A quick run is too small to be held to a target, and so is one whose noise makes a cost negative.
+        """
+        if self.quick or median(samples) < 0:
             at_most = at_least = None
         self.results.append(Result(self.suite, name, unit, tuple(map(float, samples)), at_most, at_least))
 
     def record_ratio(
         self, name: str, pairs: Iterable[tuple[float, float]], unit: str, *, at_most: float | None = None
     ) -> None:
-        """A base that noise has taken to zero or below would meet any target, so it gives no sample."""
-        if ratios := [value / base for value, base in pairs if base > 0]:
+        """A pair that noise has taken below zero would meet any target, so it gives no sample."""
+        if ratios := [value / base for value, base in pairs if base > 0 and value >= 0]:
             self.record(name, ratios, unit, at_most=at_most)
         else:
             self.progress(f"too small to measure: {name}")
@@ -102,6 +107,8 @@ class Size:
     quick: int
     least: int = 1
     most: int | None = None
+    within: str | None = None
+    """An earlier size of the suite, to which this one is cut."""
 
 
 @dataclass(frozen=True)
@@ -148,6 +155,8 @@ def run_suite(
         key: int(value) if (value := given.get(key)) is not None else size.quick if quick else size.default
         for key, size in suite.sizes.items()
     }
+    for key, size in suite.sizes.items():
+        sizes[key] = min(sizes[key], sizes[size.within or key])
     choices = {key: str(given.get(key) or choice.values[0]).lower() for key, choice in suite.choices.items()}
     for key, choice in suite.choices.items():
         if choices[key] not in choice.values:
@@ -155,5 +164,7 @@ def run_suite(
     variant = {key: value for key, value in choices.items() if value != suite.choices[key].values[0]}
     repeats = repeats or (1 if quick else suite.repeats)
     run = Run(name, sizes, repeats, quick, variant, cluster if suite.portable else None)
+    if cluster and not suite.portable:
+        run.progress("this suite does not use the named cluster")
     suite.measure(run, **sizes, **choices)
     return run

@@ -1,7 +1,9 @@
 """`fleet bench`: one subcommand for each suite, with that suite's sizes and choices as flags."""
 
 import signal
-from collections.abc import Callable, Iterable, Mapping
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from inspect import Parameter, Signature
 from pathlib import Path
 from typing import Any
@@ -27,7 +29,7 @@ def _flag(name: str, kind: object, default: object, help: str, **settings: Any) 
 _COMMON = (
     _flag("json", bool, False, "Print JSON instead of a table."),
     _flag("quick", bool, False, "Small sizes, once, without targets."),
-    _flag("repeats", int | None, None, "How often to measure.", min=1),
+    _flag("repeats", int | None, None, "How often to measure.", min=1, show_default="3; placement 5"),
     _flag("output_dir", Path, Path("bench-results"), "Where each suite's JSON and plot go."),
 )
 # Eager, so that no environment variable can point a benchmark at a cluster.
@@ -50,27 +52,34 @@ def _run(
     if context and not kubeconfig:
         raise UserError("--context needs --kubeconfig: a benchmark uses a cluster only when it is named")
     cluster = ClusterFlags(kubeconfig, context).cluster() if kubeconfig else None
-    try:
+    with _writing_to(output_dir):
         output_dir.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UserError(
-            f"cannot write to {output_dir} ({error.strerror}); choose another --output-dir"
-        ) from None
+        tempfile.TemporaryFile(dir=output_dir).close()
     _clean_up_on_signals()
     runs = []
-    for suite, given in plan:
-        try:
+    try:
+        for suite, given in plan:
             runs.append(run_suite(suite, given, repeats=repeats, quick=quick, cluster=cluster))
-        except WrongResult as error:
-            typer.echo(f"wrong result, so no figures: {error}", err=True)
-            raise typer.Exit(1) from None
-        _save(runs[-1], output_dir)
-        if not json:
-            Console().print(report.as_table(runs[-1]))
-    if json:
-        typer.echo(_encoded(runs))
-    else:
-        Console().print(report.circumstances())
+            if not json:
+                Console().print(report.as_table(runs[-1]))
+            with _writing_to(output_dir):
+                _save(runs[-1], output_dir)
+    except WrongResult as error:
+        typer.echo(f"wrong result, so no figures: {error}", err=True)
+        raise typer.Exit(1) from None
+    finally:  # What was measured before a failure is not lost.
+        if runs and json:
+            typer.echo(_encoded(runs))
+        elif runs:
+            Console().print(report.circumstances())
+
+
+@contextmanager
+def _writing_to(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"cannot write to {folder} ({error.strerror}); choose another --output-dir") from None
 
 
 def _clean_up_on_signals() -> None:

@@ -7,6 +7,7 @@ from fleet.compositions.crds import definitions
 from fleet.kube.client import connect
 from fleet.kube.install import apply_all
 from fleet.kube.kinds import NAMESPACE
+from fleet.local.binaries import KUBERNETES
 from support.fleet import fleet
 from support.tenant import Tenant
 
@@ -32,7 +33,9 @@ async def test_a_named_cluster_is_left_as_it_was_found(new_plane, tmp_path):
         before = await state()
         done = await asyncio.to_thread(fleet, *command, cwd=tmp_path)
         assert done.returncode == 0, done.stderr
-        assert json.loads(done.stdout)["suites"]["idle"]["embedded"] is False
+        circumstances = json.loads(done.stdout)["suites"]["idle"]
+        assert circumstances["embedded"] is False
+        assert circumstances["kubernetes"].startswith(KUBERNETES)
         assert await state() == before
 
         await client.create(NAMESPACE, workload.namespace(workload.NAME))

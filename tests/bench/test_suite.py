@@ -1,10 +1,13 @@
+import json
+
 import numpy as np
 import pytest
 from rich.console import Console
 
-from bench import placement, report
-from bench.suite import Run, WrongResult, run_suite
+from bench import placement, report, suite
+from bench.suite import Run, Size, Suite, WrongResult, run_suite
 from fleet.balance import Plan
+from support.fleet import fleet
 
 
 @pytest.fixture
@@ -42,7 +45,35 @@ def test_a_wrong_plan_yields_no_figures(monkeypatch):
 
 def test_a_ratio_to_nothing_meets_no_target():
     run = Run("suite", {}, 3, quick=False)
-    run.record_ratio("growth", [(5, -1), (5, 0)], "times", at_most=1.2)
+    run.record_ratio("growth", [(5, -1), (5, 0), (-5, 1), (-5, -1)], "times", at_most=1.2)
     assert run.results == []
     run.record_ratio("growth", [(5, -1), (6, 2), (5, 0)], "times", at_most=1.2)
     assert [(result.samples, result.met) for result in run.results] == [((3,), False)]
+
+
+def test_a_negative_cost_meets_no_target():
+    run = Run("suite", {}, 3, quick=False)
+    run.record("memory", [-4, -1, 9], "KB", at_most=6)
+    assert [(result.value, result.met) for result in run.results] == [(-1, None)]
+
+
+def test_the_sizes_that_are_reported_are_those_measured(monkeypatch):
+    sizes = {"a": Size("", 5, 5), "b": Size("", 9, 9, within="a"), "c": Size("", 7, 7, within="b")}
+    measured = {}
+    monkeypatch.setattr(suite, "load", lambda _: Suite("", lambda _, **given: measured.update(given), sizes))
+    assert run_suite("any", {"a": 6}, repeats=1, quick=False).sizes == measured == {"a": 6, "b": 6, "c": 6}
+
+
+def test_a_folder_that_takes_no_files_is_refused_before_measuring():
+    done = fleet("bench", "coordinator", "--quick", "--output-dir", "/proc")
+    assert (done.returncode, done.stdout) == (2, "")
+    [line] = done.stderr.splitlines()
+    assert "cannot write to /proc" in line
+
+
+def test_figures_that_cannot_be_saved_are_still_printed(tmp_path):
+    (tmp_path / "coordinator.json").mkdir()
+    done = fleet("bench", "coordinator", "--quick", "--json", "--output-dir", str(tmp_path))
+    assert done.returncode == 2
+    assert "cannot write to" in done.stderr.splitlines()[-1]
+    assert json.loads(done.stdout)["suites"].keys() == {"coordinator"}
