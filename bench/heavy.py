@@ -3,6 +3,7 @@
 import asyncio
 from hashlib import sha256
 from time import monotonic
+from typing import NamedTuple
 
 import uvloop
 
@@ -45,24 +46,32 @@ controller = Controller(Puzzle, reconcile)
 _KIND = Puzzle.__declared__.kind
 
 
+class Pace(NamedTuple):
+    rate: float
+    fleet_cores: float
+    server_cores: float
+
+
 def measure(run: Run, *, objects: int, work: int) -> None:
-    one, two = zip(*uvloop.run(_rates(run, objects, work)), strict=True)
-    run.record("1 shard", one, "objects/s")
-    run.record("2 shards", two, "objects/s")
-    run.record("speed-up", [b / a for a, b in zip(one, two, strict=True)], "times")
+    rounds = uvloop.run(_paces(run, objects, work))
+    for name, paces in zip(("1 shard", "2 shards"), zip(*rounds, strict=True), strict=True):
+        run.record(name, [pace.rate for pace in paces], "objects/s")
+        run.record(f"{name}: CPU, Fleet", [pace.fleet_cores for pace in paces], "cores")
+        run.record(f"{name}: CPU, API server", [pace.server_cores for pace in paces], "cores")
+    run.record("speed-up", [two.rate / one.rate for one, two in rounds], "times")
 
 
-async def _rates(run: Run, count: int, work: int) -> list[list[float]]:
+async def _paces(run: Run, count: int, work: int) -> list[list[Pace]]:
     async with testbed(Hosted(Reference(f"{__name__}:controller")).crds()) as bed:
         for index in range(TENANTS):
             await bed.client.create(NAMESPACE, workload.namespace(workload.tenant(index)))
         return [
-            [await _rate(run, bed, count, work, n, f"{turn}-{n}") for n in (1, 2)]
+            [await _pace(run, bed, count, work, n, f"{turn}-{n}") for n in (1, 2)]
             for turn in run.rounds("solving")
         ]
 
 
-async def _rate(run: Run, bed: Testbed, count: int, work: int, shards: int, batch: str) -> float:
+async def _pace(run: Run, bed: Testbed, count: int, work: int, shards: int, batch: str) -> Pace:
     async def create(index: int) -> None:
         metadata = {
             "namespace": workload.tenant(index % TENANTS),
@@ -90,19 +99,21 @@ async def _rate(run: Run, bed: Testbed, count: int, work: int, shards: int, batc
     async with bed.fleet(*fleet_flags(run, shards), "--controllers", f"{__name__}:controller") as fleet:
         await fleet.rest()
         version, start = await bed.client.list(_KIND, lambda _: None, not_older_than=None), monotonic()
+        cpu, server_cpu = fleet.cpu(), await bed.server_cpu()
         found, _ = await fleet.during(
             asyncio.gather(answers(version), for_each(range(count), create)), patience(count)
         )
         seconds = monotonic() - start
+        cpu, server_cpu = fleet.cpu() - cpu, await bed.server_cpu() - server_cpu
     run.check(found == {solve(work)}, "every object has the right answer")
-    return count / seconds
+    return Pace(count / seconds, cpu / seconds, server_cpu / seconds)
 
 
 SUITE = Suite(
     "A controller that is heavy on CPU, on 1 and 2 shards.",
     measure,
     sizes={
-        "objects": Size("How many objects to create.", 200, quick=10),
+        "objects": Size("How many objects to create.", 500, quick=10),
         "work": Size("How many hashes a reconcile computes.", 100_000, quick=100),
     },
 )
