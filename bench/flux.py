@@ -3,12 +3,12 @@
 import asyncio
 import itertools
 import re
+import tracemalloc
 from collections import Counter, defaultdict
 from dataclasses import replace
 from typing import Final
 
 import aiohttp
-import psutil
 import uvloop
 
 from bench.subject import Subject
@@ -67,12 +67,13 @@ async def _syncs(run: Run, bed: Testbed, releases: int, tenants: int) -> None:
     await placer.sync()
     await set_ready(range(_SHARDS), {"replicas": 1, "readyReplicas": 1})
     run.progress(f"{releases} HelmReleases in memory")
-    before = psutil.Process().memory_info().rss
+    tracemalloc.start()  # Resident memory would not grow where an earlier suite has left room.
     for index in range(tenants):
         view.home_mirror.changed(event(_tenant(index)))
     for index in range(releases):
         view.release_mirror.changed(event(_release(index, tenants)))
-    grown = psutil.Process().memory_info().rss - before
+    grown, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
     run.record("memory, records alone", [grown / releases], "bytes per HelmRelease")
 
     async def sync(steps: list[list[float]]) -> Counter[str]:

@@ -24,6 +24,7 @@ def test_every_suite_works_and_leaves_its_figures_and_a_plot(tmp_path):
         assert title in (tmp_path / "bench-results" / f"{title}.svg").read_text()
     counts = {(r["suite"], r["name"]): r["value"] for r in report["results"] if "variant" not in r}
     assert counts["converge", "writes"] == 9
+    assert counts["flux", "memory, records alone"] > 50
     assert counts["idle", "writes other than Leases"] == 0
     assert counts["restart", "writes other than repairs and their Events"] == 0
     assert counts["rollout", "writes to resources that did not change"] == 0
