@@ -23,9 +23,12 @@ def measure(run: Run, *, compositions: int, tenants: int, shards: int, edits: in
     run.record("start until all is checked", rests, "s")
     run.record("start on an empty cluster", starts, "s")
     run.record("bare list", lists, "s")
-    for what, seconds, most in (("repaired", totals, 3), ("all checked", rests, None)):
+    for name, seconds, most in (
+        ("beyond the empty start, against the list", totals, 3),
+        ("all checked, less the empty start, against the list", rests, None),
+    ):
         pairs = [(total - start, bare) for total, start, bare in zip(seconds, starts, lists, strict=True)]
-        run.record_ratio(f"{what}, less the empty start, against the list", pairs, "times", at_most=most)
+        run.record_ratio(name, pairs, "times", at_most=most)
     run.record("writes other than repairs and their Events", writes, "requests", at_most=0)
 
 
