@@ -2,13 +2,11 @@
 
 import asyncio
 import itertools
-import re
 import tracemalloc
 from collections import Counter, defaultdict
 from dataclasses import replace
 from typing import Final
 
-import aiohttp
 import uvloop
 
 from bench.subject import Subject
@@ -134,13 +132,8 @@ async def _memory(run: Run, bed: Testbed, count: int) -> None:
 
 
 async def _counted(fleet: Subject, releases: int) -> None:
-    async with aiohttp.ClientSession() as session:
-        while True:
-            async with session.get(f"{fleet.url}/metrics") as response:
-                found = re.search(r"^cozy_flux_shard_helmreleases (\S+)", await response.text(), re.MULTILINE)
-            if found and float(found[1]) == releases:
-                return
-            await asyncio.sleep(0.1)
+    while [sample.value for sample in await fleet.metric("cozy_flux_shard_helmreleases")] != [releases]:
+        await asyncio.sleep(0.1)
 
 
 def _tenant(index: int) -> Obj:

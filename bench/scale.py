@@ -83,9 +83,14 @@ async def _share(run: Run, warm: int, count: int, tenants: int, shards: int) -> 
             holder, *others = _gains(with_main, _cpu(processes))
         await check_converged(run, bed)
     intake = (holder - sum(others) / len(others)) / len(raw) if others else 0
-    input_watch = max(_gains(start, with_inputs)) / count, max(_gains(bare, memory)) / count
     return Share(
-        max(_gains(with_inputs, with_main)), max(growth), server_cpu, count / seconds, *input_watch, intake
+        cpu=max(_gains(with_inputs, with_main)),
+        memory=max(growth),
+        server_cpu=server_cpu,
+        rate=count / seconds,
+        input_watch=max(_gains(start, with_inputs)) / count,
+        input_memory=max(_gains(bare, memory)) / count,
+        intake=intake,
     )
 
 
