@@ -1,5 +1,6 @@
 """Compositions and symphonies as stored objects: how they are parsed and how their status is written."""
 
+from time import monotonic
 from typing import Generic, TypeVar
 
 import msgspec
@@ -23,6 +24,8 @@ from fleet.kube.meta import Meta
 R = TypeVar("R", Composition, Symphony)
 S = TypeVar("S", CompositionStatus, SymphonyStatus)
 
+LONGEST_SCHEMA_LAG = 300
+
 
 class Stored(Generic[R]):
     """Reads and conditional writes of one kind of root. Each answer goes into the cache."""
@@ -33,6 +36,7 @@ class Stored(Generic[R]):
         self._client = engine.client
         self._workers = engine.workers
         self._kind = cache.kind
+        self._conditions_since = monotonic()
         self._crd: Cache[bool] = engine.share(
             Cache(
                 engine.client,
@@ -75,7 +79,12 @@ class Stored(Generic[R]):
         await self.patch(meta, {"finalizers": [name for name in meta.finalizers if name != FINALIZER]})
 
     async def write_status(self, meta: Meta, status: S, *, timeout: float | None = None) -> R:
-        return self._take_in(await put_status(self._client, self._kind, meta, self.storable(status), timeout))
+        status = self.storable(status)
+        answer = await put_status(self._client, self._kind, meta, status, timeout)
+        pruned = status.conditions and "conditions" not in answer.get("status", ())
+        if pruned and (pause := pause_after_pruning(monotonic() - self._conditions_since)):
+            self._workers.wake_after(Key(self._kind.kind, meta.namespace, meta.name), pause, Priority.RESYNC)
+        return self._take_in(answer)
 
     def _take_in(self, obj: Obj) -> R:
         self.cache.remember(obj)
@@ -83,8 +92,18 @@ class Stored(Generic[R]):
 
     def _crd_changed(self, old: bool | None, new: bool | None, source: Source) -> None:
         if new and not old:
+            self._conditions_since = monotonic()
             for name in self.cache.names():
                 self._workers.wake(Key(self._kind.kind, *name), Priority.RESYNC)
+
+
+def pause_after_pruning(crd_age: float) -> float | None:
+    """When to send conditions again that the server dropped, if at all.
+
+    A shard can see a changed CRD before an API server uses its schema, and no event says when it does.
+    Long after the change, something else drops them, and always will.
+    """
+    return max(crd_age, 0.25) if crd_age < LONGEST_SCHEMA_LAG else None
 
 
 async def put_status(

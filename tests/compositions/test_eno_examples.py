@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from fleet.compositions import stored
 from fleet.compositions.api import COMPOSITION, SYMPHONY
 from fleet.compositions.crds import definitions
 from fleet.kube.client import connect
@@ -30,13 +31,37 @@ async def test_the_examples_become_ready_and_a_restart_writes_nothing(new_plane,
         async with tenant.shard(cluster=tenant.audited()) as engine:
             await idle(engine)
             assert [request for request in await tenant.requests(since) if request.is_write] == []
-
-            async def all_have_conditions():
-                roots = [*await client.items(COMPOSITION), *await client.items(SYMPHONY)]
-                return all("conditions" in root["status"] for root in roots)
-
             await apply_all(client, definitions())
-            await eventually(all_have_conditions)
+            await eventually(lambda: all_have_conditions(client))
+
+
+async def test_conditions_come_although_the_server_takes_up_a_crd_later_than_the_shard(
+    new_plane, upstream, monkeypatch
+):
+    monkeypatch.setattr(stored, "_has_conditions", lambda crd: True)
+    plane = new_plane(controller_manager=False)
+    async with connect(plane.cluster) as client:
+        tenant = Tenant(plane, client, "default")
+        await apply_all(client, read_objects(upstream / "eno/crds"))
+        async with tenant.shard() as engine:
+            await examples_become_ready(tenant, upstream)
+            await idle(engine)
+            assert not await all_have_conditions(client)
+            await apply_all(client, definitions())
+            await eventually(lambda: all_have_conditions(client))
+
+
+def test_conditions_that_are_always_dropped_are_sent_only_a_few_times():
+    age, writes = 0, 0
+    while (pause := stored.pause_after_pruning(age)) is not None:
+        age, writes = age + pause, writes + 1
+        assert writes < 15
+    assert age > 60
+
+
+async def all_have_conditions(client):
+    roots = [*await client.items(COMPOSITION), *await client.items(SYMPHONY)]
+    return all("conditions" in root["status"] for root in roots)
 
 
 async def add_the_other_fields_of_a_status(tenant):
