@@ -169,6 +169,15 @@ class Visitor:
         if written.action is Action.REPAIR and entry.has_own_target:
             message = f"{address} was changed or deleted, and has been restored"
             self.context.engine.events.emit(COMPOSITION, self.owner.meta, "Repaired", message, warning=False)
+        if (
+            entry.resource.defines
+            and written.action in (Action.APPLY, Action.ADOPT)
+            and not entry.state.ready
+        ):
+            # It stays established, but for a moment the server still prunes its objects by the old schema.
+            return Outcome(
+                ResourceState(reconciled=True), poll=True, waiting="its schema may not be in use yet"
+            )
         state = _reconciled(entry, written.live)
         on_interval = handling.drift_on_interval
         if on_interval is None:

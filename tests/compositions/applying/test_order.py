@@ -4,12 +4,14 @@ import time
 from math import inf
 
 from fleet.compositions.api import COMPOSITION
-from fleet.compositions.applying import sweep
+from fleet.compositions.applying import agenda, sweep
+from fleet.engine.backoff import Backoff
 from fleet.kube.install import apply_all
 from fleet.kube.kinds import CONFIG_MAP, CRD
 from support.resources import GO, becomes, custom, let_go, waits_for
 from support.samples import new_crd
 from support.tenant import config_map, eno, idle
+from support.waiting import eventually
 
 
 async def test_each_group_waits_for_the_one_before_and_ready_stays(tenant):
@@ -104,6 +106,36 @@ async def test_a_crd_comes_before_its_objects_even_in_one_group_and_goes_after_t
         await tenant.delete("app")
         await tenant.gone("app", COMPOSITION)
         await tenant.gone(kind.resource, CRD)
+
+
+async def test_the_objects_of_a_changed_crd_wait_for_a_second_visit_to_it(tenant, monkeypatch):
+    kind, crd = new_crd()
+
+    def items(*fields):
+        spec = {"type": "object", "properties": {field: {"type": "string"} for field in fields}}
+        crd["spec"]["versions"][0]["schema"] = {
+            "openAPIV3Schema": {"type": "object", "properties": {"spec": spec}}
+        }
+        return [crd, custom(kind, "w", eno(replace="true"), spec=dict.fromkeys(fields, "x"))]
+
+    async with tenant.shard() as engine:
+        await tenant.emit("app", items("old"))
+        await tenant.reaches("app")
+        monkeypatch.setattr(agenda, "POLL_UNTIL_READY", Backoff(3600, 3600))
+        await tenant.synthesizer("app", items("old", "new"))
+        await waits_for(tenant, "app", "its schema may not be in use yet")
+        await idle(engine)
+        assert (await tenant.get("w", kind))["spec"] == {"old": "x"}
+
+    async def is_in_use():
+        metadata = {"namespace": tenant.namespace, "generateName": "probe-"}
+        probe = custom(kind, "", spec={"new": "x"}) | {"metadata": metadata}
+        return (await tenant.client.create(kind, probe))["spec"]
+
+    await eventually(is_in_use)
+    async with tenant.shard():
+        await tenant.reaches("app")
+    assert (await tenant.get("w", kind))["spec"] == {"old": "x", "new": "x"}
 
 
 async def test_a_kind_that_the_server_lacks_is_named_and_waited_for(tenant, quick_polls):
