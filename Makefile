@@ -8,8 +8,9 @@ PIP_INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint co
 
 .PHONY: test lint demo install
 
+# The tests wait for a quarter of their time, so it takes three workers to fill two cores.
 test: lint
-	$(BIN)/pytest -n 2 --dist loadscope --no-loadscope-reorder
+	$(BIN)/pytest -n 3 --dist loadscope --no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff format --check

@@ -18,6 +18,8 @@ pytest.register_assert_rewrite("support")
 
 # The servers take most of the suite's CPU, and much of that is Go's garbage collector.
 os.environ.setdefault("GOGC", "400")
+# Each of the hundreds of processes that import numpy would start threads, which spin for a tenth of a second.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 settings.register_profile(
     "fleet", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
