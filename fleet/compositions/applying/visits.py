@@ -169,15 +169,10 @@ class Visitor:
         if written.action is Action.REPAIR and entry.has_own_target:
             message = f"{address} was changed or deleted, and has been restored"
             self.context.engine.events.emit(COMPOSITION, self.owner.meta, "Repaired", message, warning=False)
-        if (
-            entry.resource.defines
-            and written.action in (Action.APPLY, Action.ADOPT)
-            and not entry.state.ready
-        ):
+        if entry.resource.defines and self._may_have_just_changed(entry, written.live):
             # It stays established, but for a moment the server still prunes its objects by the old schema.
-            return Outcome(
-                ResourceState(reconciled=True), poll=True, waiting="its schema may not be in use yet"
-            )
+            waiting = "its schema may not be in use yet"
+            return Outcome(ResourceState(reconciled=True), poll=True, waiting=waiting)
         state = _reconciled(entry, written.live)
         on_interval = handling.drift_on_interval
         if on_interval is None:
@@ -190,6 +185,14 @@ class Visitor:
             interval=self._interval(handling),
             waiting=_waiting(entry, state, written.live),
         )
+
+    def _may_have_just_changed(self, entry: Entry, live: Obj | None) -> bool:
+        """By this visit, by one whose answer was lost, or by a composition that shares the resource."""
+        state, earlier = entry.state, self.previous.get(entry.target)
+        if state.ready or (state.reconciled and not state.reconciliation_error):
+            return False
+        is_new = earlier is None or earlier.resource.digest != entry.resource.digest
+        return is_new and live is not None and live["metadata"].get("generation", 0) > 1
 
     def _interval(self, handling: Handling) -> float | None:
         default = self.context.options.default_reconcile_interval if handling.default_interval else None

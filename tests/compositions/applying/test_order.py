@@ -126,6 +126,8 @@ async def test_the_objects_of_a_changed_crd_wait_for_a_second_visit_to_it(tenant
         await waits_for(tenant, "app", "its schema may not be in use yet")
         await idle(engine)
         assert (await tenant.get("w", kind))["spec"] == {"old": "x"}
+        await tenant.emit("sharer", [crd])
+        await waits_for(tenant, "sharer", "its schema may not be in use yet")
 
     async def is_in_use():
         metadata = {"namespace": tenant.namespace, "generateName": "probe-"}
@@ -135,6 +137,7 @@ async def test_the_objects_of_a_changed_crd_wait_for_a_second_visit_to_it(tenant
     await eventually(is_in_use)
     async with tenant.shard():
         await tenant.reaches("app")
+        await tenant.reaches("sharer")
     assert (await tenant.get("w", kind))["spec"] == {"old": "x", "new": "x"}
 
 
