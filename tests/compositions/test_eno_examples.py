@@ -39,6 +39,7 @@ async def test_conditions_come_although_the_server_takes_up_a_crd_later_than_the
     new_plane, upstream, monkeypatch
 ):
     monkeypatch.setattr(stored, "_has_conditions", lambda crd: True)
+    monkeypatch.setattr(stored, "pause_after_pruning", lambda crd_age: 3)
     plane = new_plane(controller_manager=False)
     async with connect(plane.cluster) as client:
         tenant = Tenant(plane, client, "default")
