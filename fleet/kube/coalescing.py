@@ -8,7 +8,7 @@ import time
 
 CROWD = 8
 """With fewer requests out than this, somebody is waiting for each answer."""
-LONGEST_NAP = 0.04
+LONGEST_NAP = 0.1
 _GLANCE = 0.001
 
 
