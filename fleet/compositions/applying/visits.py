@@ -191,7 +191,7 @@ class Visitor:
         state, earlier = entry.state, self.previous.get(entry.target)
         if state.ready or (state.reconciled and not state.reconciliation_error):
             return False
-        is_new = earlier is None or earlier.resource.digest != entry.resource.digest
+        is_new = not (earlier and earlier.state.ready and earlier.resource.digest == entry.resource.digest)
         return is_new and live is not None and live["metadata"].get("generation", 0) > 1
 
     def _interval(self, handling: Handling) -> float | None:

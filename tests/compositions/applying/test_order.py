@@ -124,6 +124,10 @@ async def test_the_objects_of_a_changed_crd_wait_for_a_second_visit_to_it(tenant
         monkeypatch.setattr(agenda, "POLL_UNTIL_READY", Backoff(3600, 3600))
         await tenant.synthesizer("app", items("old", "new"))
         await waits_for(tenant, "app", "its schema may not be in use yet")
+        await tenant.synthesizer(
+            "app", [*items("old", "new"), config_map("a", None, eno(readiness_group=-200))]
+        )
+        await becomes(tenant, "a", bool)
         await idle(engine)
         assert (await tenant.get("w", kind))["spec"] == {"old": "x"}
         await tenant.emit("sharer", [crd])
