@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from fleet.compositions.api import Result
-from fleet.compositions.redaction import Redactor
+from fleet.engine.redaction import Redactor
 
 _STDERR_SHOWN = 1000
 

@@ -11,10 +11,10 @@ from fleet.compositions.applying.directives import resolve
 from fleet.compositions.applying.plan import Entry
 from fleet.compositions.context import Context
 from fleet.compositions.failure import DirectiveError
-from fleet.compositions.redaction import Redactor, secret_values
 from fleet.compositions.synthesis.inputs import NotAllowed
 from fleet.engine.owned.inventory import Syncing
 from fleet.engine.owned.writing import Refused
+from fleet.engine.redaction import Redactor, secret_values
 from fleet.kube.errors import ApiError, Conflict, KubeError, NotFound, Throttled, UnknownKind, Unreachable
 from fleet.kube.kinds import SECRET, Obj
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from fleet.compositions.previews.outcomes import Field, Text
-from fleet.compositions.redaction import BLANK, Redactor
+from fleet.engine.redaction import BLANK, Redactor
 from fleet.kube.kinds import SECRET, Obj
 from fleet.kube.meta import Meta
 

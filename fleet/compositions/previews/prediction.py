@@ -15,7 +15,6 @@ from fleet.compositions.failure import SynthesisFailed
 from fleet.compositions.previews.changes import compare, outcome_of
 from fleet.compositions.previews.fields import Screen
 from fleet.compositions.previews.outcomes import Outcome, Text, Verdict
-from fleet.compositions.redaction import Redactor, secret_values
 from fleet.compositions.rehearsal.trial import job_for, lack_of, run_in_time
 from fleet.compositions.slices import Resource, parse_resource
 from fleet.compositions.status import Phase
@@ -23,6 +22,7 @@ from fleet.compositions.synthesis.inputs import UNREADABLE, NotAllowed
 from fleet.compositions.synthesis.output import read_output
 from fleet.compositions.synthesis.revisions import out_of_step, revision_of
 from fleet.compositions.synthesis.scheduling import ignores_side_effects, reason_for
+from fleet.engine.redaction import Redactor, secret_values
 from fleet.kube.errors import one_line
 from fleet.kube.kinds import SECRET, Obj
 

@@ -5,8 +5,8 @@ from typing import Any
 import msgspec
 
 from fleet.compositions.api import ENO
-from fleet.compositions.redaction import BLANK, Redactor, secret_values
 from fleet.compositions.rehearsal.trial import Trial
+from fleet.engine.redaction import BLANK, Redactor, secret_values
 from fleet.kube.kinds import Obj
 
 _SHOWN_BYTES = 16 * 1024

@@ -10,7 +10,6 @@ import orjson
 from fleet.compositions.api import Composition, Ref, Result, Synthesizer
 from fleet.compositions.failure import SynthesisFailed
 from fleet.compositions.options import Options
-from fleet.compositions.redaction import secret_values
 from fleet.compositions.rehearsal.sources import Sources
 from fleet.compositions.runners.choice import Runners
 from fleet.compositions.runners.job import Job, RunFailed, Runner
@@ -18,6 +17,7 @@ from fleet.compositions.synthesis.inputs import NotAllowed
 from fleet.compositions.synthesis.output import resource_list
 from fleet.compositions.synthesis.resourcelist import Printed, parse_output
 from fleet.compositions.synthesis.revisions import out_of_step, revision_of
+from fleet.engine.redaction import secret_values
 from fleet.kube.duration import format_duration
 from fleet.kube.kinds import Obj
 

@@ -5,11 +5,11 @@ import re
 import orjson
 
 from fleet.compositions.processes.pool import Pool, WorkerDied
-from fleet.compositions.redaction import Redactor
 from fleet.compositions.runners import function_worker
 from fleet.compositions.runners.environment import base_environment
 from fleet.compositions.runners.job import Job, RunnerOptions
 from fleet.compositions.synthesis.resourcelist import Printed
+from fleet.engine.redaction import Redactor
 
 SCHEME = "python://"
 

@@ -6,9 +6,9 @@ from typing import Literal, Protocol
 
 from fleet.compositions.api import EnvVar, SynthesizerSpec
 from fleet.compositions.failure import SynthesisFailed, with_stderr
-from fleet.compositions.redaction import Redactor
 from fleet.compositions.synthesis.output import is_quick
 from fleet.compositions.synthesis.resourcelist import Printed, reported_error
+from fleet.engine.redaction import Redactor
 from fleet.kube.meta import Meta
 
 

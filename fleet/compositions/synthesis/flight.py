@@ -26,7 +26,6 @@ from fleet.compositions.brake.hold import Hold, hold_in
 from fleet.compositions.brake.judge import judge
 from fleet.compositions.context import Context
 from fleet.compositions.failure import SynthesisFailed
-from fleet.compositions.redaction import Redactor, secret_values
 from fleet.compositions.runners.job import Job
 from fleet.compositions.slices import tombstones
 from fleet.compositions.status import TIMED_OUT, Situation, describe, progressed
@@ -38,6 +37,7 @@ from fleet.engine.absence import tolerating_absence
 from fleet.engine.backoff import Backoff
 from fleet.engine.partitions import Key
 from fleet.engine.pauses import Paused
+from fleet.engine.redaction import Redactor, secret_values
 from fleet.kube.duration import format_duration
 from fleet.kube.errors import Conflict, KubeError
 from fleet.kube.meta import Meta

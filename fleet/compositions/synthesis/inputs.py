@@ -10,12 +10,12 @@ from msgspec.structs import replace
 
 from fleet.compositions.api import Composition, InputRevision, Ref, RefResource, Synthesizer
 from fleet.compositions.options import Options
-from fleet.compositions.redaction import Redactor
 from fleet.compositions.synthesis.input_watch import InputWatch
 from fleet.compositions.synthesis.revisions import revision_of
 from fleet.engine.cache import Name
 from fleet.engine.engine import Engine
 from fleet.engine.partitions import Key
+from fleet.engine.redaction import Redactor
 from fleet.engine.workers import end_tasks
 from fleet.kube.client import Client
 from fleet.kube.discovery import Discovery

@@ -7,7 +7,7 @@ import orjson
 
 from fleet.compositions.api import MAX_SLICE_BYTES
 from fleet.compositions.applying.directives import is_patch, parse_directives
-from fleet.compositions.redaction import Redactor
+from fleet.engine.redaction import Redactor
 from fleet.kube.kinds import Obj, group_of
 
 MAX_MANIFEST_BYTES = MAX_SLICE_BYTES - 4096

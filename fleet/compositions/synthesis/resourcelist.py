@@ -7,8 +7,8 @@ import msgspec
 
 from fleet.compositions.api import ENO, Result
 from fleet.compositions.failure import SynthesisFailed, with_stderr
-from fleet.compositions.redaction import Redactor
 from fleet.compositions.synthesis.items import Item, describe, identity, read_item
+from fleet.engine.redaction import Redactor
 from fleet.kube.documents import DocumentError, parse_documents
 from fleet.kube.kinds import Obj
 

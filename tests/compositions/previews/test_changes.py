@@ -16,8 +16,8 @@ from fleet.compositions.previews.grouping import Gathering, fold, single
 from fleet.compositions.previews.outcomes import Action, Change, Outcome, Verdict
 from fleet.compositions.previews.prediction import because
 from fleet.compositions.previews.report import describe, exit_status
-from fleet.compositions.redaction import Redactor
 from fleet.compositions.slices import Identity, parse_resource
+from fleet.engine.redaction import Redactor
 from fleet.errors import UserError
 from fleet.kube.meta import Meta, Partial
 from support.eno import deployment, secret

@@ -5,7 +5,6 @@ import time
 from contextlib import suppress
 
 from fleet.compositions.failure import SynthesisFailed
-from fleet.compositions.redaction import Redactor
 from fleet.compositions.runners.job import Job
 from fleet.compositions.runners.limits import MAX_OUTPUT_BYTES, TOO_MUCH_OUTPUT
 from fleet.compositions.runners.pod.endpoint import Delivery, Endpoint
@@ -17,6 +16,7 @@ from fleet.compositions.runners.pod.wrapper import variables_file
 from fleet.compositions.synthesis.resourcelist import Printed
 from fleet.engine.cache import Source
 from fleet.engine.engine import Engine
+from fleet.engine.redaction import Redactor
 from fleet.kube.errors import KubeError
 from fleet.kube.kinds import SECRET, Obj
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fleet.compositions.redaction import BLANK, Redactor, redact, secret_values
+from fleet.engine.redaction import BLANK, Redactor, redact, secret_values
 
 TOKEN = b"Zq8Kx3Vw9Jh2Lm5Np7Rt4Ys6Bc1Df0Gk"
 
