@@ -134,3 +134,8 @@ def new_flight(
         attempts=failed.attempts + 1 if failed else 1,
         deferred=reason.deferred,
     )
+
+
+def same_synthesizer(a: Synthesis, b: Synthesis) -> bool:
+    """Whether two syntheses ran the same Synthesizer spec, as far as is known."""
+    return a.observed_synthesizer_generation == b.observed_synthesizer_generation
