@@ -62,6 +62,7 @@ class Compositions(Controller):
             Need(NAMESPACE, _READ),
             Need(CRD, _READ),
             Need(CONFIG_MAP, (*_READ, "create", "update", "delete"), namespace=self.options.namespace),
+            Need(SECRET, (*_READ, "create"), namespace=self.options.namespace),
             *self._pod_needs(),
             *self._identity_needs(),
         ]

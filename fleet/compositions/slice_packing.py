@@ -8,7 +8,7 @@ from fleet.compositions.slices import Resource, Slice
 from fleet.engine.shelf import Packing, packing_of
 from fleet.kube.meta import Meta
 
-_Row = tuple[str, str, str, str, str, str, bool, bool, tuple[str, str] | None, str]
+_Row = tuple[str, str, str, str, str, str, bool, bool, tuple[str, str] | None, str, bool]
 """A Resource without its directives, which hold compiled expressions and are shared between slices."""
 _Packed = tuple[bytes, *tuple[Directives, ...]]
 

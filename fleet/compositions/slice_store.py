@@ -1,6 +1,9 @@
 """Finds, writes and removes the slices of compositions."""
 
-from collections.abc import Sequence
+import asyncio
+import logging
+import re
+from collections.abc import Mapping, Sequence
 from hashlib import blake2b
 
 import msgspec
@@ -17,9 +20,11 @@ from fleet.compositions.api import (
     SliceStatus,
     Synthesis,
 )
+from fleet.compositions.keyring import Keyring
 from fleet.compositions.options import Options
+from fleet.compositions.sealing import seal
 from fleet.compositions.slice_packing import PACKING
-from fleet.compositions.slices import Slice, cut, parse_slice
+from fleet.compositions.slices import Slice, cut, opened, parse_resource, parse_slice
 from fleet.compositions.stored import Stored, owner_reference, put_status
 from fleet.compositions.synthesis.scheduling import in_flight
 from fleet.engine import partitions
@@ -30,10 +35,19 @@ from fleet.engine.partitions import Key
 from fleet.engine.queue import Priority
 from fleet.engine.reconciler import Placed
 from fleet.engine.roots import priority_of
-from fleet.kube.errors import NotFound
+from fleet.kube.errors import ApiError, Conflict, KubeError, NotFound
 from fleet.kube.kinds import Obj
 from fleet.kube.meta import Meta
 from fleet.kube.selectors import parse_selector
+
+log = logging.getLogger(__name__)
+
+RESEAL_SECONDS = 60
+OPENED_PER_TURN = 50
+"""A slice with more resources than this lets the event loop turn before it is opened."""
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_MAY_BE_SECRET = re.compile(r'"secret"|\\u00', re.IGNORECASE)
+"""Spares most manifests a second parse."""
 
 
 def is_needed(slice_: Slice, composition: Composition | None) -> bool:
@@ -50,7 +64,10 @@ def is_needed(slice_: Slice, composition: Composition | None) -> bool:
 
 
 class SliceStore(Placed):
-    """Slices go through intake too, or a spare one that Eno left would keep its finalizer for ever."""
+    """Slices go through intake too, or a spare one that Eno left would keep its finalizer for ever.
+
+    Secrets are sealed on their way in and opened on their way out. The cache has slices as they are stored.
+    """
 
     kind = SLICE
 
@@ -68,6 +85,10 @@ class SliceStore(Placed):
         """Slices of previous syntheses that are proven missing, and are not looked for again."""
         self._retired: set[tuple[str, str]] = set()
         """Slices that one of this shard's own writes left without a synthesis."""
+        self._sealed: dict[tuple[str, str], Key] = {}
+        """The owner of each slice that has something sealed."""
+        self._keyring = Keyring(engine.client, options.namespace, self._keys_changed)
+        engine.background(self._keyring.run)
         engine.roots.placed.append(self)
 
     def spread_name(self, meta: Meta) -> str:
@@ -88,7 +109,7 @@ class SliceStore(Placed):
             if slice_ is None and (found := await self._client.find(SLICE, composition.namespace, ref.name)):
                 slice_ = parse_slice(found)
             if slice_ and slice_.belongs_to(composition):
-                slices.append(slice_)
+                slices.append(await self._open(slice_))
         return slices
 
     async def of_previous(self, key: Key, composition: Composition) -> list[Slice]:
@@ -101,41 +122,54 @@ class SliceStore(Placed):
         return found
 
     async def create(
-        self, composition: Meta, uuid: str, entries: Sequence[SliceEntry]
+        self,
+        composition: Meta,
+        uuid: str,
+        entries: Sequence[SliceEntry],
+        annotations: Mapping[str, str] = {},
     ) -> tuple[SliceRef, ...]:
+        """`annotations` are for the first slice."""
         stem = f"{composition.name[:200].rstrip('.-')}-{blake2b(uuid.encode(), digest_size=5).hexdigest()}"
         refs = []
-        for index, part in enumerate(cut(entries)):
+        for index, part in enumerate(cut(await self._seal(composition.namespace, entries))):
             refs.append(SliceRef(f"{stem}-{index}"))
-            metadata = {
+            metadata: Obj = {
                 "namespace": composition.namespace,
                 "name": refs[-1].name,
                 "labels": {partitions.LABEL: composition.labels[partitions.LABEL]},
                 "finalizers": [FINALIZER],
                 "ownerReferences": [owner_reference(COMPOSITION, composition)],
             }
+            if annotations and index == 0:
+                metadata["annotations"] = dict(annotations)
             spec = msgspec.to_builtins(SliceSpec(synthesis_uuid=uuid, resources=tuple(part)))
             obj = {"apiVersion": SLICE.api_version, "kind": SLICE.kind, "metadata": metadata, "spec": spec}
             self._cache.remember(await self._client.create(SLICE, obj))
         return tuple(refs)
 
     async def write_states(self, slice_: Slice, states: tuple[ResourceState, ...]) -> Slice:
-        return self._take_in(await put_status(self._client, SLICE, slice_.meta, SliceStatus(states)), slice_)
+        answer = await put_status(self._client, SLICE, slice_.meta, SliceStatus(states))
+        return msgspec.structs.replace(self._take_in(answer, slice_), resources=slice_.resources)
 
     def retire(self, namespace: str, synthesis: Synthesis | None) -> None:
         refs = synthesis.resource_slices if synthesis else ()
         self._retired.update((namespace, ref.name) for ref in refs if self._cache.get(namespace, ref.name))
 
     async def tidy(self, key: Key, composition: Composition | None) -> None:
-        """Remove the slices that no synthesis needs. Those that a composition left behind follow it."""
+        """Remove the slices that no synthesis needs. Those that a composition left behind follow it.
+
+        Those that stay are sealed, if Eno or an older Fleet wrote them.
+        """
         if composition is None:
             self._lost.pop(key, None)
-        slices = (self._cache.get(key.namespace, name) for name in self._by_owner[key])
-        spare = [slice_ for slice_ in slices if slice_ and not is_needed(slice_, composition)]
-        if not key.name:
-            # They were orphaned on purpose, but their finalizer must not hold up whoever deletes them.
-            spare = [slice_ for slice_ in spare if slice_.meta.deleting]
-        elif any((key.namespace, slice_.meta.name) not in self._retired for slice_ in spare):
+        spare = []
+        # Those without an owner were orphaned on purpose, but must not hold up whoever deletes them.
+        for slice_ in [self._cache.get(key.namespace, name) for name in self._by_owner[key]]:
+            if slice_ and (is_needed(slice_, composition) or not (key.name or slice_.meta.deleting)):
+                await self._seal_stored(slice_)
+            elif slice_:
+                spare.append(slice_)
+        if key.name and any((key.namespace, slice_.meta.name) not in self._retired for slice_ in spare):
             composition = await self._compositions.read(key.namespace, key.name)
             if composition and not self._scope.matches(composition.metadata.labels):
                 return  # They are another Fleet's.
@@ -153,7 +187,53 @@ class SliceStore(Placed):
         slice_ = self._cache.get(composition.namespace, name)
         if slice_ is None and (found := await self._client.find(SLICE, composition.namespace, name)):
             slice_ = self._take_in(found, None)
-        return await self._label(slice_, composition) if slice_ and slice_.belongs_to(composition) else None
+        if slice_ is None or not slice_.belongs_to(composition):
+            return None
+        return await self._open(await self._label(slice_, composition))
+
+    async def _open(self, slice_: Slice) -> Slice:
+        if not slice_.locked:
+            return slice_
+        if len(slice_.resources) > OPENED_PER_TURN:
+            await asyncio.sleep(0)
+        slice_ = opened(slice_, self._keyring.known)
+        return opened(slice_, await self._keyring.read()) if slice_.locked else slice_
+
+    async def _seal(self, namespace: str, entries: Sequence[SliceEntry]) -> list[SliceEntry]:
+        """A locked one is carried on as it is."""
+        sealed = []
+        for index, entry in enumerate(entries, 1):
+            if index % OPENED_PER_TURN == 0:
+                await asyncio.sleep(0)
+            if _MAY_BE_SECRET.search(entry.manifest) and parse_resource(entry).is_exposed:
+                manifest = seal(entry.manifest, namespace, await self._keyring.sealing_key())
+                sealed.append(SliceEntry(manifest, entry.deleted))
+            else:
+                sealed.append(entry)
+        return sealed
+
+    async def _seal_stored(self, slice_: Slice) -> None:
+        """In place: the manifests, their order and their states stay, so no resource is touched."""
+        meta = slice_.meta
+        if not any(resource.is_exposed for resource in slice_.resources):
+            return
+        entries = [SliceEntry(resource.manifest, resource.deleted) for resource in slice_.resources]
+        # A slice that was restored with `kubectl apply` has a copy of itself in that annotation.
+        metadata = {"resourceVersion": meta.resource_version, "annotations": {LAST_APPLIED: None}}
+        try:
+            spec = {"resources": msgspec.to_builtins(await self._seal(meta.namespace, entries))}
+            patch = {"metadata": metadata, "spec": spec}
+            self._cache.remember(await self._client.patch(SLICE, meta.namespace, meta.name, patch))
+        except KubeError as error:
+            # Its composition is served all the same. Not the server's message: a webhook may quote the slice.
+            if not isinstance(error, Conflict):
+                cause = f"the server answered {error.code}" if isinstance(error, ApiError) else error
+                log.warning("Cannot seal the Secrets in slice %s/%s: %s", meta.namespace, meta.name, cause)
+            self._workers.wake_after(slice_.owner, RESEAL_SECONDS, Priority.RESYNC)
+
+    def _keys_changed(self) -> None:
+        for owner in set(self._sealed.values()):
+            self._workers.wake(owner, Priority.RESYNC)
 
     async def _label(self, slice_: Slice, composition: Meta) -> Slice:
         label = composition.labels.get(partitions.LABEL)
@@ -181,8 +261,13 @@ class SliceStore(Placed):
         either = new or old
         assert either is not None
         self._by_owner.move(either.meta.name, before, after)
+        name = either.meta.namespace, either.meta.name
         if new is None:
-            self._retired.discard((either.meta.namespace, either.meta.name))
+            self._retired.discard(name)
+        if new and new.locked:
+            self._sealed[name] = new.owner
+        else:
+            self._sealed.pop(name, None)
         if source is not Source.OWN:
             # One that turns up by itself was only labelled by intake, as all are in a take-over.
             priority = priority_of(source) if old else Priority.RESYNC

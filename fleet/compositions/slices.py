@@ -17,6 +17,9 @@ from fleet.compositions.api import (
     parse,
 )
 from fleet.compositions.applying.directives import Directives, is_patch, parse_directives, strip
+from fleet.compositions.keyring import NAME as KEY_NAME
+from fleet.compositions.keyring import Keys
+from fleet.compositions.sealing import is_sealed, is_secret, unseal
 from fleet.compositions.synthesis.items import stored_size
 from fleet.engine.owned.claims import digest_of
 from fleet.engine.partitions import Key
@@ -25,6 +28,10 @@ from fleet.kube.meta import Meta
 
 MAX_RESOURCES = 500
 """With the longest error on each, the status of a full slice still fits into etcd."""
+LOCKED = (
+    f"it is sealed, and no key in Fleet's Secret {KEY_NAME} opens it; restore that from a backup, or "
+    "synthesize again and let the new output replace it with `fleet rollout approve`"
+)
 _ENVELOPE_BYTES = 2048
 _ENTRY_BYTES = len('{"manifest":,"deleted":true},')
 
@@ -50,12 +57,19 @@ class Resource(msgspec.Struct, frozen=True, gc=False):
     defines: tuple[str, str] | None = None
     """The group and kind that a CRD brings."""
     fault: str = ""
-    """Why the manifest cannot be used. Only another controller stores such a one."""
+    """Why the manifest cannot be used: it is locked, or another controller stored a faulty one."""
+    locked: bool = False
+    """It is sealed, and no key has opened it. Only its names and directives, less overrides, are known."""
     directives: Directives = parse_directives({})
 
     def obj(self) -> Obj:
         obj: Obj = orjson.loads(self.manifest)
-        return obj
+        return obj["visible"] if self.locked else obj
+
+    @property
+    def is_exposed(self) -> bool:
+        """As stored: a Secret, or a Patch of one, that is not sealed."""
+        return is_secret(self.kind) and not self.locked
 
 
 Identify = Callable[[Resource], Identity]
@@ -74,12 +88,17 @@ class Slice(msgspec.Struct, frozen=True, gc=False):
         reference = self.meta.controller(COMPOSITION.kind)
         return Key(COMPOSITION.kind, self.meta.namespace, reference.name if reference else "")
 
+    @property
+    def locked(self) -> bool:
+        return any(resource.locked for resource in self.resources)
+
     def belongs_to(self, composition: Meta) -> bool:
         reference = self.meta.controller(COMPOSITION.kind)
         return reference is not None and reference.uid == composition.uid
 
 
 def parse_slice(obj: Obj, old: Slice | None = None) -> Slice:
+    """What is sealed stays locked, until `opened`."""
     stored = parse(obj, ResourceSlice)
     meta = stored.metadata
     if old and (old.meta.uid, old.meta.generation) == (meta.uid, meta.generation):
@@ -91,9 +110,19 @@ def parse_slice(obj: Obj, old: Slice | None = None) -> Slice:
     return Slice(meta, stored.spec.synthesis_uuid, resources, states + padding)
 
 
+def opened(slice_: Slice, keys: Keys) -> Slice:
+    def open_one(resource: Resource) -> Resource:
+        manifest = resource.locked and unseal(resource.manifest, slice_.meta.namespace, keys)
+        return parse_resource(SliceEntry(manifest, resource.deleted)) if manifest else resource
+
+    return msgspec.structs.replace(slice_, resources=tuple(map(open_one, slice_.resources)))
+
+
 def parse_resource(entry: SliceEntry) -> Resource:
     try:
         obj = orjson.loads(entry.manifest)
+        if locked := is_sealed(obj):
+            obj = obj["visible"]
         subject = obj["patch"] if is_patch(obj) else obj
         names = (subject["apiVersion"], subject["kind"], obj["metadata"].get("namespace") or "")
         api_version, kind, namespace = map(sys.intern, names)
@@ -104,11 +133,12 @@ def parse_resource(entry: SliceEntry) -> Resource:
         resource, deleted=entry.deleted, patch=is_patch(obj), defines=_defines(obj)
     )
     try:
-        return msgspec.structs.replace(
-            resource, directives=parse_directives(obj), digest=digest_of(sendable(obj))
+        resource = msgspec.structs.replace(
+            resource, directives=parse_directives(obj), digest="" if locked else digest_of(sendable(obj))
         )
     except (ValueError, TypeError) as error:
-        return msgspec.structs.replace(resource, fault=str(error))
+        resource = msgspec.structs.replace(resource, fault=str(error))
+    return msgspec.structs.replace(resource, locked=True, fault=LOCKED) if locked else resource
 
 
 def sendable(obj: Obj) -> Obj:
@@ -118,8 +148,8 @@ def sendable(obj: Obj) -> Obj:
     """
     obj = strip(obj)
     texts, data = obj.get("stringData"), obj.get("data") or {}
-    is_secret = (obj.get("apiVersion"), obj.get("kind")) == ("v1", "Secret")
-    if not (is_secret and isinstance(texts, dict) and isinstance(data, dict)):
+    is_core_secret = (obj.get("apiVersion"), obj.get("kind")) == ("v1", "Secret")
+    if not (is_core_secret and isinstance(texts, dict) and isinstance(data, dict)):
         return obj
     if all(isinstance(text, str) for text in texts.values()):
         obj["data"] = data | {key: base64.b64encode(text.encode()).decode() for key, text in texts.items()}

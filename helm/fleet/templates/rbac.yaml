@@ -60,10 +60,10 @@
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, list, watch, create, update, delete]
-  # The requests of `fleet diff`, and their answers.
+  # The key that seals Secrets in slices. The requests of `fleet diff`, and their answers.
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [list, watch, create, delete]
+    verbs: [get, list, watch, create, delete]
 {{- end }}
 
 {{- with include "fleet.synthesisNamespace" . }}
