@@ -8,7 +8,7 @@ import msgspec
 
 from fleet.compositions.api import COMPOSITION, SYNTHESIZER, Composition, Ref, Synthesizer, parse
 from fleet.compositions.options import Options
-from fleet.compositions.synthesis.inputs import kind_for, object_for
+from fleet.compositions.synthesis.inputs import NotShared, is_shared, kind_for, must_be_shared, object_for
 from fleet.errors import UserError
 from fleet.kube.client import Client
 from fleet.kube.discovery import Discovery
@@ -67,11 +67,19 @@ class Sources:
                     raise
         if (name := object_for(ref, kind, composition, options)) is None:
             return None
+        obj = self._in_files(kind, name, composition.metadata.namespace)
+        if obj is None and self._client and served:
+            obj = await self._client.find(kind, *name)
+        if must_be_shared(ref, kind, name[1], composition, options) and not is_shared(obj):
+            raise NotShared(kind, name[1])
+        return obj
+
+    def _in_files(self, kind: Kind, name: tuple[str, str], home: str) -> Obj | None:
         for obj in reversed(self._of_kind(kind)):
-            own = obj["metadata"].get("namespace") or composition.metadata.namespace
+            own = obj["metadata"].get("namespace") or home
             if (own if kind.namespaced else "", obj["metadata"]["name"]) == name:
                 return _as_stored(_in(own, obj) if kind.namespaced else obj)
-        return await self._client.find(kind, *name) if self._client and served else None
+        return None
 
     def _of_kind(self, kind: Kind) -> list[Obj]:
         return [o for o in self._objects if (group_of(o["apiVersion"]), o["kind"]) == (kind.group, kind.kind)]

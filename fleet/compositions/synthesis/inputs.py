@@ -20,11 +20,13 @@ from fleet.engine.workers import end_tasks
 from fleet.kube.client import Client
 from fleet.kube.discovery import Discovery
 from fleet.kube.errors import ApiError, Forbidden, Invalid, NotFound, UnknownKind
-from fleet.kube.kinds import SECRET, Kind, Obj
+from fleet.kube.kinds import NAMESPACE, SECRET, Kind, Obj
 
 POLL_SECONDS = 10
 ERROR_LENGTH = 500
 LONGEST_NAME = 1024
+SHARED_INPUT = "fleet.reconciler/shared-input"
+"""The label by which an administrator lets every tenant bind a cluster-scoped object."""
 
 UNREADABLE = (Forbidden, Invalid, NotFound, UnknownKind)
 
@@ -33,6 +35,18 @@ _Located = tuple[InputWatch, Name]
 
 class NotAllowed(Exception):
     """An input that Fleet will not read, such as one in another tenant's namespace."""
+
+
+class NotShared(NotAllowed):
+    """Also for an absent object, or a tenant could find out which exist. An optional input waits too."""
+
+    def __init__(self, kind: Kind, name: str) -> None:
+        super().__init__(f"there is no {kind.kind} {name[:253]!r} with the label {SHARED_INPUT}=true")
+
+
+class _Cleared(NamedTuple):
+    revision: InputRevision | None
+    shared: bool
 
 
 class Survey(NamedTuple):
@@ -66,6 +80,16 @@ def object_for(ref: Ref, kind: Kind, composition: Composition, options: Options)
     return sys.intern(namespace), named.name
 
 
+def must_be_shared(ref: Ref, kind: Kind, name: str, composition: Composition, options: Options) -> bool:
+    """Whether the object may be read only if it has the label."""
+    is_home = kind.resource == NAMESPACE.resource and name == composition.metadata.namespace
+    return not (kind.namespaced or is_home or name == ref.resource.name or "*" in options.shared_namespaces)
+
+
+def is_shared(obj: Obj | None) -> bool:
+    return obj is not None and (obj["metadata"].get("labels") or {}).get(SHARED_INPUT) == "true"
+
+
 async def kind_for(resource: RefResource, discovery: Discovery) -> Kind:
     if resource.version:
         return await discovery.kind(f"{resource.group}/{resource.version}".lstrip("/"), resource.kind)
@@ -93,8 +117,8 @@ class Inputs:
         self._watches: dict[Kind, InputWatch] = {}
         self._tasks: list[asyncio.Task[None]] = []
         self._bound: dict[Key, tuple[_Located, ...]] = {}
-        self._cleared: dict[Key, dict[_Located, InputRevision | None]] = {}
-        """What each composition's ServiceAccount has last read."""
+        self._cleared: dict[Key, dict[_Located, _Cleared]] = {}
+        """What was last read for each composition, where the watch's word is not enough."""
         self._unserved: dict[Ref, _Unserved] = {}
         self._failing_since: dict[Key, float] = {}
         engine.background(self._run)
@@ -126,8 +150,12 @@ class Inputs:
         for ref in refs:
             try:
                 kind = await kind_for(ref.resource, self._engine.discovery)
-                name = object_for(ref, kind, composition, self._options)
-                if name and (obj := await self._fetch(kind, name, composition)):
+                if (name := object_for(ref, kind, composition, self._options)) is None:
+                    continue
+                obj = await self._fetch(kind, name, composition)
+                if must_be_shared(ref, kind, name[1], composition, self._options) and not is_shared(obj):
+                    raise NotShared(kind, name[1])
+                if obj:
                     found.append((ref.key, obj))
             except UNREADABLE as error:
                 if not await self._may_go_without(ref, error):
@@ -167,14 +195,14 @@ class Inputs:
 
     async def _clear(
         self, key: Key, located: _Located, revision: InputRevision | None, reader: Client
-    ) -> InputRevision | None:
+    ) -> _Cleared:
         """The watch has Fleet's rights and serves all tenants. Each learns only what it can read itself."""
         cleared = self._cleared.setdefault(key, {})
-        if located not in cleared or cleared[located] != revision:
+        if located not in cleared or cleared[located].revision != revision:
             cleared.pop(located, None)
             watch, name = located
             obj = await watch.read(name, reader, metadata_only=True)
-            cleared[located] = revision_of(obj) if obj else None
+            cleared[located] = _Cleared(revision_of(obj) if obj else None, is_shared(obj))
         return cleared[located]
 
     def _outlast(self, key: Key, error: ApiError) -> float:
@@ -217,15 +245,19 @@ class Inputs:
             self._bound[key] = (*bound, located)
         wanted.add(located)
         reader = self._reader(composition)
+        refused = must_be_shared(ref, watch.kind, name[1], composition, self._options)
         try:
             revision = await watch.revision(name, reader)
-            if self._options.impersonate:
-                revision = await self._clear(key, located, revision, reader)
+            if refused or self._options.impersonate:
+                revision, shared = await self._clear(key, located, revision, reader)
+                refused &= not shared
         except NotFound:
             self._engine.discovery.forget(watch.kind)  # Its CRD is gone, or serves another version now.
             raise
         if not watch.working:
             self._engine.workers.wake_after(key, POLL_SECONDS)
+        if refused:
+            raise NotShared(watch.kind, name[1])
         return revision
 
     async def _locate(self, ref: Ref, composition: Composition) -> _Located | None:

@@ -158,7 +158,7 @@ async def test_an_input_that_is_gone_ahead_of_its_watch_is_not_synthesized_for_a
 
 
 async def test_a_binding_wins_over_the_refs_own_object_and_may_be_cluster_scoped(tenant):
-    refs = ref("a", name="default"), ref("home", "Namespace", version="")
+    refs = ref("a", name="default"), ref("home", "Namespace", version="", name="kube-public")
     async with tenant.shard():
         await put(tenant, "default", "from the ref")
         await put(tenant, "a", "bound")
