@@ -12,6 +12,7 @@ from actors.identity import Process
 from fleet.engine.partitions import CLUSTER
 from fleet.kube.client import Client
 from fleet.kube.lease import Lease, Leases
+from fleet.kube.liveness import watch_renewals, why_unwritable
 
 PREFIX: Final = "fleet-"
 """A shard's Lease has this before the shard's name."""
@@ -129,34 +130,44 @@ class ShardEntry:
 
 @dataclass(frozen=True)
 class Ledger:
-    """Liveness here compares the holder's clock with ours, which is good enough only to show to people."""
+    """A fleet as its Leases show it. That is good enough for people, and fences nothing."""
 
     live: bool
     """Whether a driver holds the Lease and has renewed it in time."""
     driver: DriverNote | None
     shards: tuple[ShardEntry, ...]
     silent: float | None = None
-    """Seconds since the driver's last renewal, if its Lease ran out without being handed back."""
+    """Seconds since the date of the driver's Lease, if it is neither renewed nor handed back."""
+    unwritable: str = ""
+    """Why no Lease can be renewed. A fleet may be running then, but it can do nothing."""
 
     def owner(self, partition: int) -> ShardEntry | None:
         return next((shard for shard in self.shards if partition in shard.note.partitions), None)
 
 
-async def read_fleet(client: Client, namespace: str) -> Ledger:
-    def live(lease: Lease) -> bool:
-        return lease.holder not in (RELEASED, REVOKED) and time.time() < lease.renewed + lease.duration
+def is_held(lease: Lease) -> bool:
+    return lease.holder not in (RELEASED, REVOKED)
 
-    leases = {lease.name: lease for lease in await Leases(client, namespace, timeout=10).list()}
-    driver = leases.pop(DRIVER_LEASE, None)
+
+async def read_fleet(client: Client, namespace: str) -> Ledger:
+    """It takes a few seconds if a Lease is held, and its date is not the present."""
+    store = Leases(client, namespace, timeout=10)
+
+    async def read() -> dict[str, Lease]:
+        return {lease.name: lease for lease in await store.list()}
+
+    leases, live = await watch_renewals(read, is_held)
+    driver = leases.get(DRIVER_LEASE)
     shards = [
-        ShardEntry(name.removeprefix(PREFIX), live(lease), note)
+        ShardEntry(name.removeprefix(PREFIX), name in live, note)
         for name, lease in leases.items()
-        if (note := decode(lease, ShardNote))
+        if name != DRIVER_LEASE and (note := decode(lease, ShardNote))
     ]
-    lapsed = driver if driver and driver.holder != RELEASED and not live(driver) else None
+    idle = None if DRIVER_LEASE in live else driver
     return Ledger(
-        live=driver is not None and live(driver),
+        live=DRIVER_LEASE in live,
         driver=decode(driver, DriverNote) if driver else None,
         shards=tuple(sorted(shards, key=lambda shard: (shard.note.slot, shard.name))),
-        silent=time.time() - lapsed.renewed if lapsed else None,
+        silent=time.time() - idle.renewed if idle and idle.holder != RELEASED else None,
+        unwritable=await why_unwritable(store, idle) if idle else "",
     )
