@@ -7,6 +7,7 @@ from typing import TypeVar
 from fleet.compositions import tallies
 from fleet.compositions.api import ENO, Composition, Synthesizer
 from fleet.compositions.status import Phase
+from fleet.compositions.synthesis.origin import Origin
 from fleet.compositions.synthesis.scheduling import ignores_side_effects
 from fleet.engine.engine import Engine
 from fleet.engine.partitions import Key
@@ -40,9 +41,9 @@ class Census:
         self._errors = engine.tally(tallies.ERRORS)
         self._stuck = engine.tally(tallies.STUCK)
         self._error_of: dict[Key, str] = {}
-        self._generations: dict[str, int] = {}
-        self._users: defaultdict[str, Counter[int]] = defaultdict(Counter)
-        """For each synthesizer's name, how many compositions each of its generations has synthesized."""
+        self._live: dict[str, Synthesizer] = {}
+        self._users: defaultdict[str, Counter[Origin]] = defaultdict(Counter)
+        """For each synthesizer's name, how many compositions each of its versions has synthesized."""
         # A series that is zero can be told from one that is missing.
         engine.tally(tallies.BY_STATUS).update(dict.fromkeys((phase.value for phase in Phase), 0))
 
@@ -51,29 +52,29 @@ class Census:
         if before != after:
             for version, change in ((before, -1), (after, 1)):
                 if version:
-                    name, generation = version
-                    _add(self._users[name], generation, change)
+                    name, origin = version
+                    _add(self._users[name], origin, change)
                     self._recount(name)
         if _error(old) != _error(new):
             self._count_error(key, _error(new))
 
     def observe_synthesizer(self, old: Synthesizer | None, new: Synthesizer | None) -> None:
         if old:
-            self._generations.pop(old.metadata.name, None)
+            self._live.pop(old.metadata.name, None)
             self._recount(old.metadata.name)
             if not self._stuck[_stuck_label(old)]:
                 del self._stuck[_stuck_label(old)]
         if new:
-            self._generations[new.metadata.name] = new.metadata.generation
+            self._live[new.metadata.name] = new
             self._recount(new.metadata.name)
             self._stuck[_stuck_label(new)] += 0
 
     def _recount(self, name: str) -> None:
         """A name that a tenant made up must not become a series of its own."""
-        users, latest = self._users[name], self._generations.get(name)
+        users, latest = self._users[name], self._live.get(name)
         if not users:
             del self._users[name]
-        outdated = sum(count for generation, count in users.items() if 0 < generation < (latest or 0))
+        outdated = sum(count for origin, count in users.items() if latest and origin.is_behind(latest))
         for state, count in ((tallies.OUTDATED, outdated), (tallies.UPDATED, users.total() - outdated)):
             if latest is None:
                 del self._rollouts[f"{name}/{state}"]
@@ -97,12 +98,12 @@ def _add(counts: Counter[T], key: T, change: int) -> None:
         del counts[key]
 
 
-def _version(composition: Composition | None) -> tuple[str, int] | None:
+def _version(composition: Composition | None) -> tuple[str, Origin] | None:
     """None for a composition that no rollout is going to reach."""
     if composition is None or composition.metadata.deleting or ignores_side_effects(composition):
         return None
     current = composition.status.current_synthesis
-    return (composition.spec.synthesizer.name, current.observed_synthesizer_generation) if current else None
+    return (composition.spec.synthesizer.name, Origin.of(current)) if current else None
 
 
 def _error(composition: Composition | None) -> str:

@@ -9,7 +9,7 @@ from fleet.compositions.rollouts.freeze import FREEZE, freeze_of
 from fleet.compositions.rollouts.hold import Hold, Why
 from fleet.compositions.rollouts.record import read_record
 from fleet.compositions.rollouts.settings import WAVES, settings_of
-from fleet.compositions.rollouts.standing import latest_generation
+from fleet.compositions.rollouts.standing import latest_generation, renumbered
 from fleet.compositions.rollouts.story import story_of
 from fleet.engine.partitions import Key
 from fleet.explain.findings import Cause, Finding
@@ -30,7 +30,7 @@ async def find_course(
     try:
         filed = await read_record(inquiry.home.client, inquiry.fleet_namespace, meta.name)
     except Forbidden:
-        if latest_generation(composition) == meta.generation:
+        if latest_generation(renumbered(composition, live, None)) == meta.generation:
             return Course(live, live, freeze=freeze), []
         message = (
             f"{meta.name} changes in waves, and their state in {inquiry.fleet_namespace} may not be read"

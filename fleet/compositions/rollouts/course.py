@@ -46,8 +46,8 @@ def course_of(
 ) -> Course:
     if live is None or WAVES not in live.metadata.annotations:
         return Course(live, live, freeze=freeze)
-    composition = renumbered(composition, live)
     rollout, generation = filed and filed.of(live), live.metadata.generation
+    composition = renumbered(composition, live, rollout)
     latest, follows = latest_generation(composition), not ignores_side_effects(composition)
     if (
         rollout
@@ -103,7 +103,7 @@ def _is_turn(rollout: Rollout, composition: Composition, generation: int) -> boo
 
 
 def _may_be_a_stranger(rollout: Rollout, composition: Composition) -> bool:
-    """An edit may have moved it here from another synthesizer, whose generation happens to be the same."""
+    """An edit may have moved it here from another synthesizer, whose generation or spec is the same."""
     latest = composition.status.in_flight_synthesis or composition.status.current_synthesis
     if not (latest and rollout.candidate) or rollout.candidate.generation != latest_generation(composition):
         return False
@@ -126,7 +126,7 @@ def _kept(
         hold = stop or freeze or _unreached(live)
     if version is None:
         return Course(live, None, hold, freeze)
-    # A generation above the live one is that of an earlier Synthesizer of the same name.
+    # A generation above the live one stands for another Synthesizer, such as an earlier one of this name.
     behind = (
         version is good and not version.presumed and (0 < latest < version.generation or latest > generation)
     )

@@ -12,6 +12,7 @@ from fleet.compositions.rollouts.duty import Duty
 from fleet.compositions.rollouts.freeze import FREEZE
 from fleet.compositions.rollouts.freezes import Freezes
 from fleet.compositions.rollouts.hold import Hold, Why
+from fleet.compositions.rollouts.predecessors import Predecessors
 from fleet.compositions.rollouts.record import LABEL, Filed, parse_record, record_name
 from fleet.compositions.rollouts.rolls import Rolls
 from fleet.compositions.rollouts.standing import (
@@ -51,7 +52,8 @@ class Gate:
             )
         )
         self.freezes = Freezes(self._freeze_changed)
-        self._rolls = Rolls(context, users, self.freezes, self._filed)
+        self._predecessors = Predecessors()
+        self._rolls = Rolls(context, users, self.freezes, self._predecessors, self._filed)
         self._duty = Duty(engine, context.synthesizers, self._records, self.freezes)
         self._held: dict[Key, Hold] = {}
         self._changed_freezes: set[Key] = set()
@@ -72,14 +74,17 @@ class Gate:
         live, filed = self._context.synthesizers.get("", name), self._filed(name)
         if live is None or settings.WAVES not in live.metadata.annotations:
             return live
-        generation = current_generation(renumbered(composition, live))
+        rollout = filed and filed.of(live)
+        generation = current_generation(renumbered(composition, live, rollout))
         if generation == live.metadata.generation:
             return live
-        version = filed.rollout.version(generation) if filed and filed.rollout else None
+        version = rollout.version(generation) if rollout else None
         return version.target(live) if version else None
 
     async def admit(self, composition: Composition, course: Course, situation: Situation) -> Composition:
-        """Before the candidate can change its status, note the health that its status would not show."""
+        """Store what would be lost: a deleted Synthesizer's spec, and the health before a candidate."""
+        if (known := self._predecessors.attributed(composition)) is not composition:
+            composition = await self._context.compositions.write_status(known.metadata, known.status)
         meta = composition.metadata
         if not (course.joins or BEFORE in meta.annotations):
             return composition
@@ -89,7 +94,7 @@ class Gate:
             if not course.joins or marked_healthy(rollout, composition) is not None:
                 return composition
             healthy = is_healthy(composition) or is_changed(
-                rollout, renumbered(composition, course.live), rollout.candidate.generation
+                rollout, renumbered(composition, course.live, rollout), rollout.candidate.generation
             )
             if healthy and situation.allows_synthesis:
                 return composition
@@ -121,6 +126,8 @@ class Gate:
         either = new or old
         assert either is not None
         name = either.metadata.name
+        if old and (new is None or new.metadata.uid != old.metadata.uid) and self._users[name]:
+            self._predecessors.add(old)
         self.freezes.observe(
             Key(SYNTHESIZER.kind, "", name), new.metadata.annotations.get(FREEZE) if new else None
         )
@@ -136,7 +143,8 @@ class Gate:
     def _course(self, composition: Composition, filed: Filed | None) -> Course:
         name = composition.spec.synthesizer.name
         freeze = self.freezes.of(composition.metadata.namespace, name)
-        return course_of(self._context.synthesizers.get("", name), filed, composition, freeze)
+        live = self._context.synthesizers.get("", name)
+        return course_of(live, filed, self._predecessors.attributed(composition), freeze)
 
     def _hold(self, key: Key, hold: Hold | None) -> None:
         if (before := self._held.get(key)) == hold:

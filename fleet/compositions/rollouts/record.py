@@ -98,9 +98,12 @@ class Rollout(Record, frozen=True):
         }
         return next((state for state, true in holds.items() if true), State.PROGRESSING)
 
+    @property
+    def versions(self) -> list[Version]:
+        return list(filter(None, (self.candidate, self.good, *self.superseded, self.former, self.incumbent)))
+
     def version(self, generation: int) -> Version | None:
-        known = (self.candidate, self.good, *self.superseded, self.former, self.incumbent)
-        return next((version for version in known if version and version.generation == generation), None)
+        return next((version for version in self.versions if version.generation == generation), None)
 
 
 class Filed(NamedTuple):

@@ -8,6 +8,7 @@ from fleet.compositions import tallies
 from fleet.compositions.api import Composition
 from fleet.compositions.context import Context
 from fleet.compositions.rollouts.freezes import Freezes
+from fleet.compositions.rollouts.predecessors import Predecessors
 from fleet.compositions.rollouts.record import Filed, Rollout
 from fleet.compositions.rollouts.relapses import Relapses
 from fleet.compositions.rollouts.roll import Roll
@@ -22,13 +23,19 @@ MOVE_POLL_SECONDS = 0.2
 
 class Rolls:
     def __init__(
-        self, context: Context, users: Index[str, Key], freezes: Freezes, filed: Callable[[str], Filed | None]
+        self,
+        context: Context,
+        users: Index[str, Key],
+        freezes: Freezes,
+        predecessors: Predecessors,
+        filed: Callable[[str], Filed | None],
     ) -> None:
         self.relapses = Relapses(context)
         self._context = context
         self._engine = context.engine
         self._users = users
         self._freezes = freezes
+        self._predecessors = predecessors
         self._filed = filed
         self._rolls: dict[str, Roll] = {}
         self._outdated: set[str] = set()
@@ -64,7 +71,7 @@ class Rolls:
         rollout = filed and filed.rollout
         if not (rollout and rollout.candidate and (soak := self._soak(composition, rollout))):
             return
-        if standing_of(rollout, self._renumbered(composition), held=False) is Standing.HEALTHY:
+        if standing_of(rollout, self._renumbered(composition, rollout), held=False) is Standing.HEALTHY:
             await self.relapses.check(key, composition, rollout, soak)
             self.refresh(key)
 
@@ -106,7 +113,7 @@ class Rolls:
         name = composition.spec.synthesizer.name
         if (roll := self._roll(name)) is None or partition_on(composition.metadata) not in roll.held:
             return None
-        composition = self._renumbered(composition)
+        composition = self._renumbered(composition, roll.rollout)
         held = bool(self._freezes.of(key.namespace, name) or self._engine.pauses.of(key))
         standing = standing_of(roll.rollout, composition, held=held)
         if standing is Standing.HEALTHY and self._soak(composition, roll.rollout):
@@ -116,9 +123,9 @@ class Rolls:
             self._engine.desk.on_change()  # Tallies alone can wait for the next heartbeat.
         return standing
 
-    def _renumbered(self, composition: Composition) -> Composition:
+    def _renumbered(self, composition: Composition, rollout: Rollout) -> Composition:
         live = self._context.synthesizers.get("", composition.spec.synthesizer.name)
-        return renumbered(composition, live) if live else composition
+        return renumbered(self._predecessors.attributed(composition), live, rollout) if live else composition
 
     def _soak(self, composition: Composition, rollout: Rollout) -> float:
         live = self._context.synthesizers.get("", composition.spec.synthesizer.name)

@@ -8,12 +8,11 @@ from msgspec.structs import replace
 from fleet.compositions.api import Composition, Synthesis, Synthesizer
 from fleet.compositions.rollouts.record import Rollout
 from fleet.compositions.status import Phase
+from fleet.compositions.synthesis.origin import FOREIGN, Origin
 from fleet.compositions.synthesis.scheduling import ignores_side_effects, was_interrupted
 
 BEFORE: Final = "fleet.reconciler/before-rollout"
 """On a composition whose status will no longer show what its health was when its wave came."""
-
-_FOREIGN: Final = 2**62
 
 
 class Standing(StrEnum):
@@ -33,16 +32,18 @@ class Standing(StrEnum):
         return self in (Standing.HEALTHY, Standing.PENDING, Standing.UNCHECKED, Standing.FAILING)
 
 
-def renumbered(composition: Composition, live: Synthesizer) -> Composition:
-    """For decisions only. What an earlier Synthesizer of that name made gets a generation above all others.
-
-    A new one counts from 1 again, so the number alone could pass for one of its own.
-    """
+def renumbered(composition: Composition, live: Synthesizer, rollout: Rollout | None) -> Composition:
+    """For decisions only. Its syntheses bear the generations of `live` that they stand for."""
     created, status = live.metadata.creation_timestamp, composition.status
 
     def told_apart(made: Synthesis | None) -> Synthesis | None:
-        if made and made.initialized and created and made.initialized < created:
-            return replace(made, observed_synthesizer_generation=_FOREIGN)
+        if made is None:
+            return None
+        if (origin := Origin.of(made)).is_from_another(live):
+            earlier = [version.target(live) for version in rollout.versions] if rollout else []
+            return replace(made, observed_synthesizer_generation=origin.generation_of(live, *earlier))
+        if not origin.uid and made.initialized and created and made.initialized < created:
+            return replace(made, observed_synthesizer_generation=FOREIGN)
         return made
 
     stored = status.in_flight_synthesis, status.current_synthesis, status.previous_synthesis

@@ -7,6 +7,7 @@ from hashlib import blake2b
 
 from fleet.compositions.api import ENO, Composition, InputRevision, Ref, Result, Synthesis, Synthesizer
 from fleet.compositions.brake.hold import hold_on
+from fleet.compositions.synthesis.origin import Origin
 from fleet.compositions.synthesis.revisions import IGNORE_SIDE_EFFECTS, is_change
 from fleet.engine.backoff import Backoff
 
@@ -65,7 +66,7 @@ def reason_for(
         return Reason.FORCED
     if latest.observed_composition_generation != meta.generation:
         return Reason.COMPOSITION_MODIFIED
-    outdated = 0 < latest.observed_synthesizer_generation < target.metadata.generation
+    outdated = Origin.of(latest).is_behind(target)
     if changes := _input_changes(composition, target, latest, inputs, outdated):
         return min(changes)
     if outdated and not ignores_side_effects(composition):
@@ -125,9 +126,8 @@ def new_flight(
 ) -> Synthesis:
     failed = composition.status.in_flight_synthesis
     return Synthesis(
-        uuid=uuid,
-        # Whatever the clocks say: waves take an earlier time for that of an earlier Synthesizer.
-        initialized=max(now, target.metadata.creation_timestamp or now),
+        uuid=Origin.running(target).stamp(uuid),
+        initialized=now,
         observed_composition_generation=composition.metadata.generation,
         observed_synthesizer_generation=target.metadata.generation,
         input_revisions=inputs,
@@ -138,4 +138,5 @@ def new_flight(
 
 def same_synthesizer(a: Synthesis, b: Synthesis) -> bool:
     """Whether two syntheses ran the same Synthesizer spec, as far as is known."""
-    return a.observed_synthesizer_generation == b.observed_synthesizer_generation
+    one, other = Origin.of(a), Origin.of(b)
+    return one.spec == other.spec if one.spec and other.spec else one.generation == other.generation

@@ -155,10 +155,10 @@ def test_what_an_earlier_synthesizer_of_the_name_made_is_healthy_and_not_up_to_d
         "currentSynthesis": {"observedSynthesizerGeneration": 1, "initialized": before, "ready": before},
     }
     old = parse({"status": status}, Composition)
-    assert standing_of(begun(live, None), renumbered(old, live), held=False) is Standing.PENDING
+    assert standing_of(begun(live, None), renumbered(old, live, None), held=False) is Standing.PENDING
     by_a_slow_clock = new_flight(old, live, (), Reason.SYNTHESIZER_MODIFIED, "uuid", before)
     new = replace(old, status=replace(old.status, current_synthesis=by_a_slow_clock))
-    assert renumbered(new, live) is new
+    assert renumbered(new, live, None) is new
 
 
 def test_time_without_a_fleet_does_not_use_up_a_deadline():

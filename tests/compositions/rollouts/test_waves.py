@@ -1,6 +1,5 @@
 """Waves under a real API server. The cooldown never gives a slot, so whatever moves does so without it."""
 
-import time
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
@@ -291,11 +290,9 @@ async def test_a_recreated_synthesizer_is_a_change_like_any_other(tenant, waves)
     async with settled(tenant, waves) as engine:
         await waves.publish(program("two"), **PLAN)
         await waves.state("Complete")
-        second = int(time.time())
         await tenant.client.delete(SYNTHESIZER, "", waves.name)
         await tenant.gone(record_name(waves.name))
         await tenant.reaches(NAMES[0], "MissingSynthesizer")
-        await eventually(lambda: time.time() >= second + 1)  # A creationTimestamp has whole seconds.
         for version in ("three", "four"):  # The second has the generation that "two" had.
             await waves.publish(program(version, NEVER), **PLAN)
             await waves.spread(two=5, **{version: 1})
