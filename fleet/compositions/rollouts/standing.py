@@ -99,7 +99,7 @@ def is_healthy(composition: Composition) -> bool:
         return False
     if shown.status == Phase.MISSING_SYNTHESIZER:  # It is back, and its waves can outrun the next status.
         return not has_failed(composition)
-    return not shown.error and shown.status in (Phase.READY, Phase.SYNTHESIZING)
+    return not shown.error and shown.status in (Phase.READY, Phase.PENDING_SYNTHESIS, Phase.SYNTHESIZING)
 
 
 def mark_of(rollout: Rollout, *, healthy: bool) -> str:
