@@ -27,6 +27,7 @@ from fleet.engine import partitions
 COVERED: Final = "covered"
 BORN: Final = "born"
 EXAMPLE: Final = "example"
+RELAPSED: Final = "relapsed"
 
 
 @dataclass
@@ -41,6 +42,8 @@ class Count:
     behind: Counter[Standing] = field(default_factory=Counter)
     """Before the first wave, those that lack the candidate."""
     on_incumbent: Counter[bool] = field(default_factory=Counter)
+    relapsed: int = 0
+    """Those of the failing that have been ready."""
     born_by: int = 0
     examples: dict[Standing, str] = field(default_factory=dict)
 
@@ -114,6 +117,8 @@ def _add(count: Count, what: str, detail: str, number: int) -> None:
         count.behind[Standing(detail)] += number
     if what == "incumbent":
         count.on_incumbent[detail == "1"] += number
+    if what == RELAPSED:
+        count.relapsed += number
     if what == BORN:
         count.born_by = max(count.born_by, int(detail))
     if what == EXAMPLE:

@@ -17,6 +17,8 @@ from fleet.kube.duration import format_duration
 MOST_SUPERSEDED: Final = 3
 ALL_HELD: Final = "every composition that could try the change next is frozen or paused"
 
+_TROUBLED: Final = (Standing.FAILING, Standing.FAILED)
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Moment:
@@ -63,8 +65,10 @@ def has_too_much_trouble(settings: Settings, count: Count) -> bool:
 
 
 def advanced(rollout: Rollout, settings: Settings, count: Count, moment: Moment) -> Rollout:
-    if rollout.candidate is None or rollout.halt:
+    if rollout.candidate is None:
         return rollout
+    if rollout.halt:
+        return _stopped(rollout) if _has_recovered(rollout, settings, count) else rollout
     if rollout.undoing:
         return _undoing(rollout, settings, count, moment)
     if rollout.incumbent:
@@ -72,7 +76,7 @@ def advanced(rollout: Rollout, settings: Settings, count: Count, moment: Moment)
     if not rollout.wave and _has_nobody_to_try(rollout, count):
         return _completed(rollout, presumed=bool(count.behind))
     if not settings.problem and (halt := _failures(settings, count, moment)):
-        return _stopped(rollout, halt=halt)
+        return _halted(rollout, settings, count, halt, _TROUBLED)
     waiting = settings.problem or moment.freeze or (ALL_HELD if _is_starved(count) else "")
     if waiting or rollout.paused:
         return _stopped(rollout, waiting=waiting)
@@ -91,8 +95,9 @@ def _judged(rollout: Rollout, settings: Settings, count: Count, moment: Moment) 
         rollout = _unhealthy(rollout, now)
         if not _is_overdue(rollout, settings, moment):
             return rollout
-        late = _some(count, (Standing.PENDING, Standing.FAILING, Standing.FAILED), "not ready")
-        return _stopped(rollout, halt=f"{late} after {format_duration(settings.deadline)}")
+        late = (Standing.PENDING, *_TROUBLED)
+        halt = f"{_some(count, late, 'not ready')} after {format_duration(settings.deadline)}"
+        return _halted(rollout, settings, count, halt, late)
     if count.inside[Standing.UNCHECKED]:
         return rollout
     if settings.soak and not rollout.confirming:
@@ -187,8 +192,28 @@ def _unhealthy(rollout: Rollout, now: datetime) -> Rollout:
     return replace(_stopped(rollout), started=now) if rollout.healthy_since else rollout
 
 
-def _stopped(rollout: Rollout, *, waiting: str = "", halt: str = "") -> Rollout:
-    return replace(rollout, waiting=waiting, halt=halt, started=None, healthy_since=None, confirming=False)
+def _stopped(rollout: Rollout, *, waiting: str = "") -> Rollout:
+    return replace(
+        rollout, waiting=waiting, halt="", resumes_at=0, started=None, healthy_since=None, confirming=False
+    )
+
+
+def _halted(
+    rollout: Rollout, settings: Settings, count: Count, halt: str, culprits: tuple[Standing, ...]
+) -> Rollout:
+    """It ends when the culprits are healthy. To delete or pause them proves nothing.
+
+    A halt for resources that stopped being ready does not end so: what crashes now and then always recovers.
+    """
+    tried = sum(count.inside[kind] for kind in (Standing.HEALTHY, Standing.UNCHECKED, *culprits))
+    excused = min(_allowed(settings, count), sum(count.inside[kind] for kind in _TROUBLED))
+    resumes_at = 0 if count.relapsed > excused else max(tried - excused, 1)
+    return replace(_stopped(rollout), halt=halt, resumes_at=resumes_at)
+
+
+def _has_recovered(rollout: Rollout, settings: Settings, count: Count) -> bool:
+    enough = 0 < rollout.resumes_at <= count.inside[Standing.HEALTHY]
+    return enough and not has_too_much_trouble(settings, count)
 
 
 def _completed(rollout: Rollout, *, presumed: bool = False) -> Rollout:

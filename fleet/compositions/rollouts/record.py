@@ -76,6 +76,8 @@ class Rollout(Record, frozen=True):
     """The soak is over, and every shard is asked once more."""
     waiting: str = ""
     halt: str = ""
+    resumes_at: int = 0
+    """With so many healthy, the cause of the halt has gone. At 0 only a person or an edit ends it."""
     paused: bool = False
 
     def is_undone_by(self, generation: int, spec: SynthesizerSpec) -> bool:

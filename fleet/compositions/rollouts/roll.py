@@ -4,7 +4,7 @@ from collections import Counter, OrderedDict
 from sys import intern
 
 from fleet.compositions.api import Composition
-from fleet.compositions.rollouts.count import BORN, COVERED, EXAMPLE, coverage, labels_of, prefix_of
+from fleet.compositions.rollouts.count import BORN, COVERED, EXAMPLE, RELAPSED, coverage, labels_of, prefix_of
 from fleet.compositions.rollouts.record import Filed, Rollout
 from fleet.compositions.rollouts.standing import Standing, born
 from fleet.engine.partitions import Key
@@ -30,9 +30,13 @@ class Roll:
     def has_pending(self) -> bool:
         return bool(self._troubled[Standing.PENDING])
 
-    def count(self, key: Key, composition: Composition, standing: Standing) -> bool:
+    def count(
+        self, key: Key, composition: Composition, standing: Standing, *, relapsed: bool = False
+    ) -> bool:
         """Whether that has changed the count."""
         labels = tuple(map(intern, labels_of(self.rollout, composition, standing)))
+        inside = bool(labels) and labels[0].startswith(("new/", "inside/"))
+        labels += (RELAPSED,) * (relapsed and inside)
         if labels == self._labels.get(key, ()):
             return False
         self.remove(key)
@@ -45,7 +49,7 @@ class Roll:
             self._add(f"{BORN}/{self._born}", -1)
             self._born = born(composition)
             self._add(f"{BORN}/{self._born}", 1)
-        if standing in _TROUBLES and labels[0].startswith(("new/", "inside/")):
+        if standing in _TROUBLES and inside:
             self._troubled[standing][key] = None
             if len(self._troubled[standing]) == 1:
                 self._cite(standing, 1)

@@ -115,11 +115,13 @@ class Rolls:
             return None
         composition = self._renumbered(composition, roll.rollout)
         held = bool(self._freezes.of(key.namespace, name) or self._engine.pauses.of(key))
-        standing = standing_of(roll.rollout, composition, held=held)
+        standing, relapsed = standing_of(roll.rollout, composition, held=held), False
         if standing is Standing.HEALTHY and self._soak(composition, roll.rollout):
             paused = self._engine.pauses.of(key)  # It is not reconciled, so nobody would look.
             standing = Standing.HELD if paused else self.relapses.standing(key, composition, roll.rollout)
-        if roll.count(key, composition, standing) and (standing is Standing.FAILED or not roll.has_pending):
+            relapsed = standing is Standing.FAILING
+        changed = roll.count(key, composition, standing, relapsed=relapsed)
+        if changed and (standing is Standing.FAILED or not roll.has_pending):
             self._engine.desk.on_change()  # Tallies alone can wait for the next heartbeat.
         return standing
 

@@ -6,6 +6,7 @@ from typing import Final
 from msgspec.structs import replace
 
 from fleet.compositions.api import Composition, Synthesis, Synthesizer
+from fleet.compositions.brake.hold import hold_on
 from fleet.compositions.rollouts.record import Rollout
 from fleet.compositions.status import Phase
 from fleet.compositions.synthesis.origin import FOREIGN, Origin
@@ -14,6 +15,9 @@ from fleet.compositions.synthesis.scheduling import ignores_side_effects, was_in
 BEFORE: Final = "fleet.reconciler/before-rollout"
 """On a composition whose status will no longer show what its health was when its wave came."""
 
+LASTING_ATTEMPTS: Final = 3
+"""A synthesis that has failed so often is not expected to succeed."""
+
 
 class Standing(StrEnum):
     HEALTHY = "healthy"
@@ -21,7 +25,7 @@ class Standing(StrEnum):
     UNCHECKED = "unchecked"
     """It has been ready, and its shard has yet to see whether it still is."""
     FAILING = "failing"
-    """A write is refused, or a resource is no longer ready. Either may pass."""
+    """A synthesis has failed, a write is refused, or a resource is no longer ready. Each may pass."""
     FAILED = "failed"
     EXEMPT = "unhealthy-before"
     HELD = "held"
@@ -129,11 +133,15 @@ def standing_of(rollout: Rollout, composition: Composition, *, held: bool) -> St
 def _outcome(composition: Composition, generation: int) -> Standing:
     status = composition.status
     flight, error = status.in_flight_synthesis, status.simplified and status.simplified.error
-    if has_failed(composition):
-        return Standing.FAILED
+    if flight and has_failed(composition):
+        lasts = flight.attempts >= LASTING_ATTEMPTS or hold_on(flight)
+        return Standing.FAILED if lasts else Standing.FAILING
+    if flight and flight.attempts > 1 and error:  # A retry shows the error of the attempt before it.
+        if flight.attempts > LASTING_ATTEMPTS:
+            return Standing.FAILED
+        return Standing.PENDING if flight.attempts == 2 else Standing.FAILING
     if current_generation(composition) != generation:
-        # A retry shows the error of the attempt before it.
-        return Standing.FAILED if flight and flight.attempts > 1 and error else Standing.PENDING
+        return Standing.PENDING
     if error:
         return Standing.FAILING
     # The one before counts too, or a large fleet, in which some tenant always has a change, would never pass.

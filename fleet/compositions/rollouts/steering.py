@@ -53,7 +53,9 @@ async def resume(client: Client, namespace: str, name: str) -> Found:
     def resumed(found: Found) -> Rollout:
         rollout = found.rollout
         return (
-            replace(_at_rest(rollout, paused=False), halt="") if rollout.paused or rollout.halt else rollout
+            replace(_at_rest(rollout, paused=False), halt="", resumes_at=0)
+            if rollout.paused or rollout.halt
+            else rollout
         )
 
     return await _amend(client, namespace, name, resumed)
@@ -100,7 +102,7 @@ def _recalled(found: Found) -> Rollout:
         )
     if rollout.candidate is None or rollout.good is None:
         raise UserError(f"no earlier good version of {name} is on record; apply the spec that you want")
-    return replace(_at_rest(rollout, paused=rollout.paused), halt=UNDONE)
+    return replace(_at_rest(rollout, paused=rollout.paused), halt=UNDONE, resumes_at=0)
 
 
 def _at_rest(rollout: Rollout, *, paused: bool) -> Rollout:

@@ -133,6 +133,48 @@ def test_allowed_failures_alone_pass_no_wave(outcome, size, harmed):
     assert model.rollout.halt.startswith(f"{harmed} of {harmed} not ready")
 
 
+@pytest.mark.parametrize("culprit", [Standing.FAILED, Standing.PENDING])
+@pytest.mark.parametrize(
+    ("later", "expected"),
+    [
+        (Standing.HEALTHY, ("Complete", 0)),
+        (Standing.FAILING, ("Halted", 1)),
+        (Standing.PENDING, ("Halted", 1)),
+        (Standing.HELD, ("Halted", 1)),
+    ],
+)
+def test_a_halt_ends_only_when_those_that_caused_it_are_healthy(culprit, later, expected):
+    model = Model([culprit] * 5, rollout="1")
+    model.run()
+    assert model.run(3600) == ("Halted", 1)
+    (canary,) = model.reached()
+    model.outcomes = [later if number == canary else Standing.HEALTHY for number in range(5)]
+    assert model.run(60) == expected
+
+
+def test_a_halt_that_does_not_say_when_it_ends_stays():
+    model = Model([Standing.FAILED] * 5, rollout="1")
+    model.run()
+    model.filed = model.filed._replace(rollout=replace(model.rollout, resumes_at=0))
+    model.outcomes = [Standing.HEALTHY] * 5
+    assert model.run() == ("Halted", 1)
+
+
+def test_only_a_synthesis_that_keeps_failing_has_failed():
+    rollout = begun(synthesizer(2), synthesizer(1))
+
+    def standing(attempts, **flight):
+        status = {
+            "simplified": {"error": "no"},
+            "currentSynthesis": {"observedSynthesizerGeneration": 1},
+            "inFlightSynthesis": {"observedSynthesizerGeneration": 2, "attempts": attempts} | flight,
+        }
+        return standing_of(rollout, parse({"status": status}, Composition), held=False)
+
+    assert [standing(n, canceled=START) for n in (1, 2, 3, 4)] == ["failing", "failing", "failed", "failed"]
+    assert [standing(n) for n in (1, 2, 3, 4)] == ["pending", "pending", "failing", "failed"]
+
+
 def test_an_undo_waits_for_the_output_but_not_for_a_failure():
     rollout = edited(begun(synthesizer(2), synthesizer(1)), replace(synthesizer(3), spec=synthesizer(1).spec))
 

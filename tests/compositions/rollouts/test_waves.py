@@ -14,7 +14,7 @@ from fleet.compositions.takeover.preflight import preflight
 from fleet.errors import UserError
 from fleet.explain.inquiry import Place
 from fleet.explain.report import explain
-from fleet.kube.kinds import CONFIG_MAP, NAMESPACE
+from fleet.kube.kinds import CONFIG_MAP, EVENT, NAMESPACE
 from support.tenant import binding, compositions, config_map, ref
 from support.waiting import eventually
 from support.waves import NEVER, held, program, settings
@@ -170,6 +170,54 @@ async def test_failures_count_unless_they_were_there_before(tenant, waves):
         await eventually(unmarked)
 
 
+def guarded(version, script, path):
+    """The program runs after this shell script, which has `path` as $0."""
+    return program(version) | {
+        "command": ["sh", "-c", f'{script}; exec "$@"', str(path), *program(version)["command"]]
+    }
+
+
+async def test_a_synthesis_that_fails_once_halts_nothing_and_holds_its_wave(tenant, waves, tmp_path):
+    script = 'mkdir "$0/failed" && exit 1; until [ -e "$0/go" ]; do sleep 0.05; done'
+    async with settled(tenant, waves) as engine:
+        await waves.publish(guarded("two", script, tmp_path), **PLAN)
+
+        async def retried():
+            flights = [(await tenant.status(name)).get("inFlightSynthesis") for name in NAMES]
+            return [flight["attempts"] for flight in flights if flight] == [2]
+
+        await eventually(retried)
+        assert (await waves.state("Progressing")).wave == 1
+        assert engine.tally("fleet_held{cause}")["wave"] == 5
+        (tmp_path / "go").touch()
+        await waves.spread(two=6)
+        await waves.told("RolloutComplete")
+    assert not await tenant.client.items(
+        EVENT, fields=f"involvedObject.name={waves.name},reason=RolloutHalted"
+    )
+
+
+async def test_a_halt_ends_when_the_failure_does(tenant, waves, tmp_path):
+    async with settled(tenant, waves):
+        await waves.publish(guarded("two", '[ -e "$0" ] || exit 1', tmp_path / "mended"), **PLAN)
+        assert (await waves.state("Halted")).halt.startswith("1 of 1 failed")
+        await waves.spread(one=6)
+        (tmp_path / "mended").touch()
+        await waves.spread(two=6)
+        await waves.state("Complete")
+
+
+async def test_a_halt_at_the_deadline_ends_when_the_wave_is_ready(tenant, waves):
+    async with settled(tenant, waves):
+        await waves.publish(program("two", "has(self.data.up)"), **PLAN, rollout_deadline="500ms")
+        await waves.state("Halted")
+        await waves.spread(one=5, two=1)
+        await waves.annotate(rollout_deadline=None)
+        await tenant.patch(*await waves.having("two"), {"data": {"up": "yes"}})
+        await waves.spread(one=3, two=3)
+        await waves.told("RolloutResumed")
+
+
 async def _attempted(tenant, name, generation):
     return (await tenant.status(name))["inFlightSynthesis"]["observedSynthesizerGeneration"] == generation
 
@@ -199,7 +247,8 @@ async def test_a_resource_that_stops_being_ready_during_the_soak_halts(tenant, w
         await waves.state("Soaking")
         (canary,) = await waves.having("two")
         await tenant.patch(canary, {"data": {"crash": "yes"}})
-        assert (await waves.state("Halted")).halt == f"1 of 1 failed ({tenant.namespace}/{canary})"
+        halted = await waves.state("Halted")
+        assert (halted.halt, halted.resumes_at) == (f"1 of 1 failed ({tenant.namespace}/{canary})", 0)
 
 
 async def test_a_deleted_canary_is_replaced_and_a_paused_one_is_passed_over(tenant, waves):
