@@ -15,6 +15,7 @@ import uvloop
 
 from actors.ledger import read_fleet
 from fleet.cli.flags import ClusterFlags, OutputFlag, flag, namespace_name, seconds
+from fleet.cli.overview import cannot_work
 from fleet.compositions.previews.asking import Preview
 from fleet.compositions.previews.candidate import Candidate, Sample, admit, choose, cutoff, parse_sample
 from fleet.compositions.previews.exchange import EVERY_PARTITION, Request
@@ -93,7 +94,10 @@ async def _ask(client: Client, namespace: str, request: Request, limit: float) -
     async def is_running() -> bool:
         return (await read_fleet(client, namespace)).live
 
-    if not await is_running():
+    ledger = await read_fleet(client, namespace)
+    if ledger.unwritable:
+        raise UserError(cannot_work(ledger.unwritable))
+    if not ledger.live:
         raise UserError(
             f"no Fleet is running with --namespace {namespace}, and its shards do the work; "
             "`fleet render` tries one composition on this machine"

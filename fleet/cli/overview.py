@@ -37,6 +37,7 @@ def summarize(ledger: Ledger, rates: Mapping[str, float] | None = None) -> dict[
     return {
         "running": driver is not None,
         "silent_seconds": None if ledger.silent is None else round(ledger.silent),
+        "unwritable": ledger.unwritable or None,
         "ready": driver is not None and figures.unserved == 0,
         "driver": _place(driver.process if driver else None),
         "coordinator": _place(driver.coordinator if driver else None),
@@ -53,10 +54,21 @@ def _place(process: Process | None) -> dict[str, object]:
     return {"host": process.host, "pid": process.pid} if process else {"host": None, "pid": None}
 
 
+def cannot_work(unwritable: str) -> str:
+    return f"Fleet cannot work, even if it is running: the API server stores nothing ({unwritable})."
+
+
 def describe(status: dict[str, Any], namespace: str) -> Iterator[str]:
+    if status["unwritable"]:
+        yield cannot_work(status["unwritable"])
+        return
     if (silent := status["silent_seconds"]) is not None:
-        ago = f"{format_roughly(silent)} ago, by this machine's clock"
-        yield f"No fleet is running in the namespace {namespace}: its driver last renewed its Lease {ago}."
+        when = (
+            f"its driver last renewed its Lease {format_roughly(silent)} ago"
+            if silent >= 0
+            else "nobody renews its driver's Lease, which is dated in the future"
+        )
+        yield f"No fleet is running in the namespace {namespace}: {when}, by this machine's clock."
         return
     if not status["running"]:
         yield f"No fleet is running in the namespace {namespace}. Is it in another --namespace?"

@@ -12,6 +12,7 @@ from actors.ledger import read_fleet
 from fleet.cli import approve
 from fleet.cli.composition_status import wave_counts
 from fleet.cli.flags import ClusterFlags, OutputFlag, flag, namespace_name
+from fleet.cli.overview import cannot_work
 from fleet.cli.signature import flattened
 from fleet.compositions.rollouts import steering
 from fleet.compositions.rollouts.record import State
@@ -110,10 +111,8 @@ def _tell(found: Found) -> None:
 
 
 async def _report(client: Client, namespace: str, name: str) -> dict[str, Any]:
-    (live, _, rollout), ledger = (
-        await steering.look_up(client, namespace, name),
-        await read_fleet(client, namespace),
-    )
+    ledger = await read_fleet(client, namespace)
+    live, _, rollout = await steering.look_up(client, namespace, name)
     settings = settings_of(live.metadata.annotations)
     counts = ledger.driver.figures.tallies if ledger.live and ledger.driver else {}
     return {
@@ -126,6 +125,7 @@ async def _report(client: Client, namespace: str, name: str) -> dict[str, Any]:
         "waves": None if settings.problem else len(settings.waves),
         "problem": settings.problem,
         "running": ledger.live,
+        "unwritable": ledger.unwritable or None,
         "compositions": wave_counts(counts, name) if rollout.candidate else {},
     }
 
@@ -140,4 +140,4 @@ def _describe(report: dict[str, Any]) -> Iterator[str]:
     if report["problem"] and report["problem"] not in report["message"]:
         yield f"Changes are held: {report['problem']}"
     if not report["running"]:
-        yield "No fleet is running."
+        yield cannot_work(report["unwritable"]) if report["unwritable"] else "No fleet is running."

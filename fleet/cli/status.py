@@ -31,7 +31,7 @@ def command(
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep it up to date, until Ctrl-C.")] = False,
     output: OutputFlag = "text",
 ) -> None:
-    """Show the fleet at a glance. It reads only the fleet's Leases."""
+    """Show the fleet at a glance, from its Leases."""
     name = namespace_name("--namespace", namespace)
 
     def lines(status: dict[str, Any]) -> Iterable[str]:

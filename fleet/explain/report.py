@@ -85,7 +85,11 @@ async def explain(
 
 
 def _unattended(ledger: Ledger | None, partition: int | None, shard: str | None) -> Iterator[Finding]:
-    if ledger and not ledger.live:
+    if ledger and ledger.unwritable:
+        yield Finding(
+            Cause.NO_FLEET, f"no fleet can work: the API server stores nothing ({ledger.unwritable})"
+        )
+    elif ledger and not ledger.live:
         yield Finding(
             Cause.NO_FLEET,
             "no fleet is running; if one runs in another namespace, name it with --fleet-namespace",
