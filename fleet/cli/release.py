@@ -22,6 +22,7 @@ from fleet.compositions.previews.leftovers import remove_previews
 from fleet.compositions.rollouts.record import LABEL as ROLLOUT_RECORD
 from fleet.compositions.rollouts.standing import BEFORE
 from fleet.compositions.symphonies.variations import MEMBER
+from fleet.compositions.unsealing import unseal_slices
 from fleet.custom.family import CHILD_LABEL
 from fleet.engine.owned.claims import MARKS
 from fleet.engine.pause_marks import ALL_PAUSED, PAUSED
@@ -45,6 +46,9 @@ def command(
     cluster: ClusterFlags,
     dry_run: Annotated[bool, _flag("Only say what would be released.", None, "--dry-run")] = False,
     for_eno: Annotated[bool, _flag("Leave the finalizer that Eno uses too.", None, "--for-eno")] = False,
+    for_downgrade: Annotated[
+        bool, _flag("Only unseal, and leave the rest to an older Fleet.", None, "--for-downgrade")
+    ] = False,
     finalizers: Annotated[
         list[str] | None, _flag("Finalizers that your own controllers gave a name.", "NAME,...")
     ] = None,
@@ -54,6 +58,7 @@ def command(
 ) -> None:
     """Remove Fleet's finalizers, labels and annotations from every object. It deletes nothing of yours.
 
+    It also unseals the Secrets in slices, which Eno and older Fleets cannot read otherwise.
     It refuses while a Fleet is running, and is safe to repeat. It exits 1 if anything was left.
     """
     traces = Traces(
@@ -61,17 +66,20 @@ def command(
         finalizers={rivven.controller.finalizer, *names(finalizers), *([] if for_eno else [ENO_FINALIZER])},
     )
     clusters = [cluster.cluster(), *([Cluster(remote_kubeconfig).resolved()] if remote_kubeconfig else [])]
-    report = summarize(uvloop.run(_release(clusters, traces, qps, dry_run)), dry_run)
+    outcome = uvloop.run(_release(clusters, None if for_downgrade else traces, qps, dry_run))
+    report = summarize(outcome, dry_run)
     print(json.dumps(report, indent=2) if output == "json" else "\n".join(map(printable, describe(report))))
     raise typer.Exit(1 if report["problems"] else 0)
 
 
-async def _release(clusters: list[Cluster], traces: Traces, qps: float, dry_run: bool) -> Released:
+async def _release(clusters: list[Cluster], traces: Traces | None, qps: float, dry_run: bool) -> Released:
     outcome = Released()
 
     async def work(client: Client) -> None:
-        await release(client, traces, outcome, dry_run=dry_run)
-        await remove_previews(client, outcome, dry_run=dry_run)
+        await unseal_slices(client, outcome, dry_run=dry_run)
+        if traces:
+            await release(client, traces, outcome, dry_run=dry_run)
+            await remove_previews(client, outcome, dry_run=dry_run)
 
     # A Fleet may also have started meanwhile, and then puts its marks back.
     for step in (refuse_if_running, work, refuse_if_running):
@@ -113,6 +121,7 @@ def summarize(outcome: Released, dry_run: bool) -> dict[str, Any]:
     return {
         "dryRun": dry_run,
         "released": dict(sorted(Counter(kind.resource for kind, _, _ in outcome.objects).items())),
+        "unsealed": outcome.unsealed,
         "unblocked": [key._asdict() for key in sorted(outcome.unblocked)],
         "problems": dict(sorted(outcome.problems.items())),
     }
@@ -122,6 +131,9 @@ def describe(report: dict[str, Any]) -> Iterator[str]:
     yield from columns(("KIND", "OBJECTS"), list(report["released"].items()))
     total = sum(report["released"].values())
     yield f"{'Would release' if report['dryRun'] else 'Released'} {total:,} object{'s' * (total != 1)}."
+    if count := report["unsealed"]:
+        verb = "Would unseal" if report["dryRun"] else "Unsealed"
+        yield f"{verb} the Secrets in {count:,} slice{'s' * (count != 1)}."
     unblocked = ["{kind} {namespace}/{name}".format(**key) for key in report["unblocked"]]
     problems = [f"{what}: {why}" for what, why in report["problems"].items()]
     for title, lines in (

@@ -34,6 +34,8 @@ class Released:
     objects: set[tuple[Kind, str, str]] = field(default_factory=set)
     unblocked: set[Key] = field(default_factory=set)
     """They were being deleted, and lose a finalizer before its clean-up was done."""
+    unsealed: int = 0
+    """Slices whose Secrets are in plain text again."""
     problems: dict[str, str] = field(default_factory=dict)
     """By what could not be listed or patched."""
 

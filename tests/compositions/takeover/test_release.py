@@ -9,6 +9,7 @@ import pytest
 
 from fleet.cli.release import refuse_if_running
 from fleet.compositions.api import COMPOSITION, SLICE, SYMPHONY, Synthesizer
+from fleet.compositions.keyring import NAME as KEY
 from fleet.compositions.previews.exchange import Request, request_object
 from fleet.compositions.takeover.rival import DEPLOYMENT
 from fleet.engine.owned.claims import CLAIM, MARKS
@@ -94,7 +95,7 @@ async def test_a_released_namespace_keeps_its_workloads_and_can_be_deleted(eno):
 async def test_the_way_back_leaves_eno_nothing_to_do(eno):
     tenant = eno.tenant
     setting = await tenant.put(config_map("setting"))
-    items = [deployment("web"), config_map("plain")]
+    items = [deployment("web"), config_map("plain"), secret("login", password="hunter2")]
     await eno.leave("shop", [config_map("old")], refs=[ref("setting")], bindings=[binding("setting")])
     await eno.synthesizer("shop", items, refs=[ref("setting")])
     await eno.leave("doomed", [config_map("doomed")])
@@ -107,7 +108,7 @@ async def test_the_way_back_leaves_eno_nothing_to_do(eno):
     await tenant.put(request_object(tenant.namespace, "preview", Request(candidate=Synthesizer())), SECRET)
     await run(tenant, "--for-eno")
 
-    assert [obj["metadata"]["name"] for obj in await everything(tenant, [SECRET])] == ["own"]
+    assert [obj["metadata"]["name"] for obj in await everything(tenant, [SECRET])] == ["login", "own"]
     assert marked(await everything(tenant)) == set()
     stored = await everything(tenant, (COMPOSITION, SLICE))
     assert all(obj["metadata"]["finalizers"] == [FINALIZER] for obj in stored)
@@ -120,8 +121,8 @@ async def test_the_way_back_leaves_eno_nothing_to_do(eno):
     assert current["inputRevisions"] == shop["status"]["inputRevisions"] == seen
     slice_ = await tenant.get(current["resourceSlices"][0]["name"], SLICE)
     assert slice_["metadata"]["ownerReferences"][0]["uid"] == shop["metadata"]["uid"]
-    assert [state["reconciled"] for state in slice_["status"]["resources"]] == [True] * 3
-    for entry, kind in zip(slice_["spec"]["resources"], (DEPLOYMENT, CONFIG_MAP), strict=False):
+    assert [state["reconciled"] for state in slice_["status"]["resources"]] == [True] * 4
+    for entry, kind in zip(slice_["spec"]["resources"], (DEPLOYMENT, CONFIG_MAP, SECRET), strict=False):
         manifest = json.loads(entry["manifest"])
         live, again = (
             await tenant.get(manifest["metadata"]["name"], kind),
@@ -129,6 +130,26 @@ async def test_the_way_back_leaves_eno_nothing_to_do(eno):
         )
         assert (again.get("spec"), again.get("data")) == (live.get("spec"), live.get("data"))
         assert again["metadata"].get("generation") == live["metadata"].get("generation")
+
+
+async def test_a_slice_that_no_key_opens_is_named_and_one_that_opens_is_unsealed(eno):
+    tenant, items = eno.tenant, [secret("login", password="hunter2")]
+    await tenant.emit("app", items)
+    async with tenant.shard(namespace=tenant.namespace) as engine:
+        await tenant.reaches("app")
+        await idle(engine)
+    (sealed,), key = await tenant.slices(), await tenant.get(KEY, SECRET)
+    await tenant.delete(KEY, SECRET)
+    problems = (await run(tenant, "--for-downgrade", "-o", "json", status=1))["problems"]
+    assert KEY in problems[f"ResourceSlice {tenant.namespace}/{sealed['metadata']['name']}"]
+
+    await tenant.put(key | {"metadata": {"name": KEY}}, SECRET)
+    assert "Would unseal the Secrets in 1 slice." in await run(tenant, "--for-downgrade", "--dry-run")
+    assert await tenant.slices() == [sealed]
+    await run(tenant, "--for-downgrade")
+    (plain,) = await tenant.slices()
+    assert [json.loads(entry["manifest"]) for entry in plain["spec"]["resources"]] == items
+    assert plain["status"] == sealed["status"] and marked([plain]) and await tenant.get(KEY, SECRET)
 
 
 async def test_it_refuses_while_any_fleet_is_running(eno):

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 
 from fleet.compositions.api import COMPOSITION, SLICE, SYMPHONY
+from fleet.compositions.keyring import Keyring
 from fleet.compositions.takeover.rival import DEPLOYMENT
 from fleet.engine.owned.claims import CLAIM
 from fleet.engine.owned.site import Site
@@ -81,6 +82,7 @@ async def test_what_is_up_to_date_is_only_labelled(eno, forecast):
 
     before = await contents(tenant), await eventually(replica_sets), await syntheses()
     assert await forecast(tenant) == {}
+    await Keyring(tenant.client, "fleet-system", lambda: None).sealing_key()
 
     start = time.time()
     async with tenant.shard(cluster=tenant.audited()) as engine:
