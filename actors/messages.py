@@ -118,6 +118,10 @@ class Started(Struct, frozen=True):
     process: Process
 
 
+class Restored(Struct, frozen=True):
+    """From a shard to the driver: the API server no longer has a state that it once showed."""
+
+
 class Stop(Struct, frozen=True):
     """From the driver to a shard: finish your work, release your Lease and exit."""
 
@@ -130,7 +134,9 @@ class Snapshot(Struct, frozen=True):
     metrics: list[Metric]
 
 
-Message: TypeAlias = Report | Orders | Roster | Pulse | Summary | Started | Stop | Scrape | Snapshot
+Message: TypeAlias = (
+    Report | Orders | Roster | Pulse | Summary | Started | Restored | Stop | Scrape | Snapshot
+)
 
 
 class Post(Protocol):
