@@ -3,9 +3,14 @@
 import json
 import logging
 import sys
+from collections.abc import Callable
+from contextvars import ContextVar
 from datetime import UTC, datetime
 
 _OWN_PACKAGES = ("fleet", "actors", "bench")
+
+REDACT: ContextVar[Callable[[str], str]] = ContextVar("redact", default=str)
+"""Takes the secrets that the running task has seen out of all that it logs, whichever logger it uses."""
 
 
 def printable(text: str) -> str:
@@ -21,11 +26,11 @@ class _Text(logging.Formatter):
         self._process = process
 
     def format(self, record: logging.LogRecord) -> str:
-        when = self.formatTime(record, "%H:%M:%S")
-        lines = [f"{when} {record.levelname.lower():<7} {self._process}: {record.getMessage()}"]
+        when, redact = self.formatTime(record, "%H:%M:%S"), REDACT.get()
+        lines = [f"{when} {record.levelname.lower():<7} {self._process}: {redact(record.getMessage())}"]
         if record.exc_info:
             # Indented, so that text in an exception cannot pass for a record of its own.
-            lines += [f"    {line}" for line in self.formatException(record.exc_info).split("\n")]
+            lines += [f"    {line}" for line in redact(self.formatException(record.exc_info)).split("\n")]
         return "\n".join(map(printable, lines))
 
 
@@ -36,10 +41,10 @@ class _Json(_Text):
             "level": record.levelname.lower(),
             "process": self._process,
             "logger": record.name,
-            "message": record.getMessage(),
+            "message": REDACT.get()(record.getMessage()),
         }
         if record.exc_info:
-            entry["exception"] = self.formatException(record.exc_info)
+            entry["exception"] = REDACT.get()(self.formatException(record.exc_info))
         return json.dumps(entry)
 
 
@@ -61,10 +66,14 @@ def _is_news(record: logging.LogRecord) -> bool:
     return not (closed and record.getMessage().startswith("Fatal error on SSL protocol"))
 
 
+def formatter(format: str, process: str) -> logging.Formatter:
+    return _Json(process) if format == "json" else _Text(process)
+
+
 def configure(level: str, format: str, process: str) -> None:
     """Send this process's logs to standard error, as "text" or "json"."""
     handler = _Stderr()
-    handler.setFormatter(_Json(process) if format == "json" else _Text(process))
+    handler.setFormatter(formatter(format, process))
     number = logging.getLevelNamesMapping()[level.upper()]
     # Libraries stay at warnings: their debug lines can hold credentials and request bodies.
     logging.basicConfig(handlers=[handler], level=max(number, logging.WARNING), force=True)

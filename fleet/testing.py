@@ -20,8 +20,8 @@ import msgspec
 import pytest
 
 from fleet.custom.controller import Controller, split_kind
-from fleet.custom.discretion import is_bug
 from fleet.custom.errors import Misuse
+from fleet.custom.failures import is_bug
 from fleet.custom.hosting import Hosted
 from fleet.custom.solo import running_alone
 from fleet.engine.owned.claims import Address

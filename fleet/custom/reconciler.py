@@ -14,8 +14,8 @@ import orjson
 from fleet.custom.children import Children
 from fleet.custom.context import Context
 from fleet.custom.controller import Controller
-from fleet.custom.discretion import is_bug
 from fleet.custom.errors import Misuse, NotYet, PermanentError
+from fleet.custom.failures import describe, is_bug, trace
 from fleet.custom.family import Family
 from fleet.custom.metrics import metrics_of
 from fleet.custom.model import status_fields
@@ -36,10 +36,12 @@ from fleet.engine.partitions import Key
 from fleet.engine.pauses import Paused
 from fleet.engine.queue import Priority
 from fleet.engine.reconciler import Reconciler
+from fleet.engine.redaction import Redactor
 from fleet.engine.roots import priority_of
 from fleet.kube.errors import ApiError, Conflict, NotFound, UnknownKind, Unreachable
 from fleet.kube.kinds import Obj
 from fleet.kube.meta import Meta, Partial
+from fleet.logs import REDACT
 
 log = logging.getLogger(__name__)
 
@@ -110,9 +112,11 @@ class CustomReconciler(Reconciler[Root]):
 
     async def _visit(self, key: Key, root: Root, versions: dict[Address, int]) -> None:
         obj = orjson.loads(root.state)
-        draft = Draft(self._status_fields, obj.get("status") or {}, keeps_empty=self._keeps_empty)
-        visit = Visit(self._means, Owner.of(self.kind, root.metadata), draft, versions)
-        visit.discretion.notice(obj)
+        redactor = Redactor(bounded=False)
+        redactor.learn(obj)
+        REDACT.set(redactor.blank)  # Each run of a key has a context of its own.
+        draft = Draft(self._status_fields, obj, redactor, keeps_empty=self._keeps_empty)
+        visit = Visit(self._means, Owner.of(self.kind, root.metadata), draft, versions, redactor)
         error = await self._attempt(key, root, visit)
         if not visit.queued:
             self._engine.desk.withdraw(key)
@@ -258,9 +262,9 @@ class CustomReconciler(Reconciler[Root]):
         # The watches report an outage once, and a restart need not repeat what the status already says.
         if not (isinstance(error, Unreachable) or (isinstance(error, PermanentError) and known)):
             reason = "CleanupFailed" if meta.deleting else "ReconcileFailed"
-            visit.emit(reason, visit.discretion.describe(error), warning=True)
+            visit.emit(reason, describe(error), warning=True)
         if is_bug(error):
-            log.error("%s: %s", visit.owner.claimant.key, visit.discretion.trace(error))
+            log.error("%s: %s", visit.owner.claimant.key, trace(error, visit.redactor))
 
     def _wake_after(self, key: Key, seconds: float) -> None:
         if seconds < math.inf:

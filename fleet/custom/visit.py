@@ -8,15 +8,16 @@ from typing import Any
 
 from fleet.custom.children import Children
 from fleet.custom.controller import Controller, split_kind
-from fleet.custom.discretion import Discretion
 from fleet.custom.errors import Misuse, Queued
 from fleet.custom.family import Family
 from fleet.custom.related import Related
 from fleet.custom.status import Draft
 from fleet.engine.cache import version_of
 from fleet.engine.engine import Engine
+from fleet.engine.events import MESSAGE_LENGTH
 from fleet.engine.owned.claims import Address, Owner
-from fleet.kube.errors import Conflict, NotFound
+from fleet.engine.redaction import Redactor
+from fleet.kube.errors import Conflict, NotFound, one_line
 from fleet.kube.kinds import Kind, Obj
 from fleet.kube.selectors import parse_selector
 
@@ -36,10 +37,13 @@ class Means:
 
 
 class Visit:
-    def __init__(self, means: Means, owner: Owner, status: Draft, versions: dict[Address, int]) -> None:
+    def __init__(
+        self, means: Means, owner: Owner, status: Draft, versions: dict[Address, int], redactor: Redactor
+    ) -> None:
         self.owner = owner
         self.status = status
-        self.discretion = Discretion()
+        self.redactor = self.discretion = redactor
+        """It knows the Secrets that have passed through this visit."""
         self.wanted: set[Address] = set()
         """The children that were applied, whether or not that worked."""
         self.versions = versions
@@ -60,7 +64,7 @@ class Visit:
         with self._request():
             address = await self._means.children.locate(self.owner, manifest)
             self.wanted.add(address)
-            self.discretion.notice(manifest)
+            self.redactor.learn(manifest)
             child = await self._means.children.write(self.owner, address, manifest, once=once)
             self.versions[address] = version_of(child)
             return self._seen(child)
@@ -109,10 +113,8 @@ class Visit:
                     raise
 
     def emit(self, reason: str, message: str, *, warning: bool) -> None:
-        blank = self.discretion.blank
-        self._means.engine.events.emit(
-            self.owner.kind, self.owner.meta, reason, blank(message), warning=warning
-        )
+        reason, message = self.redactor.blank(reason), one_line(self.redactor.head(message, MESSAGE_LENGTH))
+        self._means.engine.events.emit(self.owner.kind, self.owner.meta, reason, message, warning=warning)
 
     def again_after(self, seconds: float) -> None:
         self.again = min(self.again, seconds)
@@ -153,7 +155,8 @@ class Visit:
 
     def _seen(self, obj: Obj) -> Obj:
         obj["metadata"].pop("managedFields", None)
-        self.discretion.notice(obj)
+        self.redactor.learn(obj)
+        self.status.public.append(obj["metadata"]["name"])
         return obj
 
     @contextmanager

@@ -1,4 +1,4 @@
-"""Keeps the values of input Secrets out of what a synthesizer says."""
+"""Keeps the values of Secrets out of statuses, Events, logs and diffs, for every controller."""
 
 import base64
 import binascii
@@ -14,10 +14,15 @@ BLANK = "[redacted]"
 
 _RUN = 12
 """So many bytes in common with a secret are blanked, which catches one that was cut, wrapped or escaped."""
-_SHORTEST_LINE = 6
+_SHORT = 4
+"""Anything shorter is blanked only where it stands by itself, and not inside a word, a name or a number."""
+_SHORTEST_IN_BASE64 = 6
 _THOROUGH_BYTES = 32 * 1024
 _MOST_SECRETS, _MOST_BYTES = 2000, 256 * 1024
 _BLOCK = re.compile(b".{%d}" % _RUN, re.DOTALL)
+_JOINED_AFTER = re.compile(rb"[.-]?[A-Za-z0-9]|(;[0-9]+)+m")
+_JOINED_BEFORE = re.compile(rb"[A-Za-z0-9][.-]?\Z")
+_ESCAPE_BEFORE = re.compile(rb"(\\[a-z]|(\\x|\\u..|%)[0-9A-Fa-f]{2}|\[[0-9;]*m)\Z")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
@@ -28,13 +33,23 @@ def secret_values(inputs: Iterable[Obj]) -> list[bytes]:
     for obj in inputs:
         if obj.get("kind") != "Secret" or obj.get("apiVersion", "v1") != "v1":
             continue
-        values += (str(text).encode() for text in (obj.get("stringData") or {}).values())
-        for encoded in (obj.get("data") or {}).values():
+        values += (_bytes(text) for text in _values(obj.get("stringData")))
+        for encoded in _values(obj.get("data")):
             try:
-                values.append(base64.b64decode(str(encoded or ""), validate=True))
-            except (binascii.Error, ValueError):
-                values.append(str(encoded).encode())
+                values.append(base64.b64decode(_bytes(encoded), validate=True))
+            except binascii.Error:
+                values.append(_bytes(encoded))
+            if isinstance(encoded, bytes):  # In a manifest of a user's controller, it is yet to be encoded.
+                values.append(encoded)
     return [value for value in dict.fromkeys(values) if value]
+
+
+def _values(field: object) -> list[object]:
+    return [value for value in field.values() if value is not None] if isinstance(field, dict) else []
+
+
+def _bytes(value: object) -> bytes:
+    return value if isinstance(value, bytes) else _encode(str(value))
 
 
 def redact(text: str, secrets: Sequence[bytes]) -> str:
@@ -47,8 +62,24 @@ class Redactor:
     The secrets are looked for a little beyond the cut, so that none is left half shown.
     """
 
-    def __init__(self, secrets: Sequence[bytes]) -> None:
-        self._secrets = secrets
+    def __init__(self, secrets: Sequence[bytes] = (), *, bounded: bool = True) -> None:
+        """If `bounded`, all text is withheld when there is too much to look for."""
+        self._secrets = dict.fromkeys(secrets)
+        self._bounded = bounded
+
+    def learn(self, obj: Obj) -> None:
+        """Keep this object's values out too, if it is a Secret."""
+        if fresh := [value for value in secret_values([obj]) if value not in self._secrets]:
+            self._secrets |= dict.fromkeys(fresh)
+            vars(self).pop("_pieces", None)
+
+    def blank(self, text: str) -> str:
+        """The whole text, changed in nothing but the secrets."""
+        if not (self._secrets and text):
+            return text
+        data = _encode(text)
+        blanked = self._blanked(b"", data, b"")
+        return text if blanked == data else blanked.decode(errors="replace")
 
     def head(self, text: str, limit: int) -> str:
         shown = self._show(b"", _encode(text[:limit]), _encode(text[limit : limit + _RUN]))
@@ -65,20 +96,27 @@ class Redactor:
 
     def _show(self, before: bytes, body: bytes, after: bytes) -> str:
         if self._secrets and body:
-            hidden = self._hidden(before + body + after)[len(before) : len(before) + len(body)]
-            runs = re.finditer(b"\x00+|\x01+", hidden)
-            body = b"".join(BLANK.encode() if run[0][0] else body[run.start() : run.end()] for run in runs)
+            body = self._blanked(before, body, after)
         return _UNPRINTABLE.sub("", _COLOUR.sub("", body.decode(errors="replace")))
+
+    def _blanked(self, before: bytes, body: bytes, after: bytes) -> bytes:
+        hidden = self._hidden(before + body + after)[len(before) : len(before) + len(body)]
+        runs = re.finditer(b"\x00+|\x01+", hidden)
+        return b"".join(BLANK.encode() if run[0][0] else body[run.start() : run.end()] for run in runs)
 
     def _hidden(self, data: bytes) -> bytearray:
         """One for each byte that belongs to a secret, zero for the others."""
-        if len(self._secrets) > _MOST_SECRETS or sum(map(len, self._secrets)) > _MOST_BYTES:
+        if self._bounded and (
+            len(self._secrets) > _MOST_SECRETS or sum(map(len, self._secrets)) > _MOST_BYTES
+        ):
             # Searching for so much would hold up the event loop.
             return bytearray(b"\x01" * len(data))
         hidden = bytearray(len(data))
         for length, pieces in self._pieces.items():
             for at in range(len(data) - length + 1):
-                if data[at : at + length] in pieces:
+                if data[at : at + length] in pieces and (
+                    length >= _SHORT or _is_alone(data, at, at + length)
+                ):
                     hidden[at : at + length] = b"\x01" * length
         return hidden
 
@@ -96,13 +134,21 @@ class Redactor:
         return pieces
 
 
+def _is_alone(data: bytes, start: int, end: int) -> bool:
+    """An escape such as `\\n`, `%20` or a colour ends in a letter or a digit, but joins nothing."""
+    if _JOINED_AFTER.match(data, end):
+        return False
+    near = max(start - 2 * _RUN, 0)
+    return not _JOINED_BEFORE.search(data, near, start) or bool(_ESCAPE_BEFORE.search(data, near, start))
+
+
 def _forms(secret: bytes) -> Iterator[bytes]:
     """The ways in which a program is likely to print a secret."""
     yield secret
     for value in {secret, secret.strip()}:
         encoded = base64.b64encode(value)
         yield from (value, encoded)
-        if len(value) >= _SHORTEST_LINE:
+        if len(value) >= _SHORTEST_IN_BASE64:
             # Inside a longer text, base64 depends on the offset, and its two ends on the neighbours.
             yield encoded[: len(value) * 4 // 3]
             yield from (base64.b64encode(value[skip:])[: (len(value) - skip) * 4 // 3] for skip in (1, 2))
@@ -110,11 +156,10 @@ def _forms(secret: bytes) -> Iterator[bytes]:
         yield base64.urlsafe_b64encode(secret)
         yield repr(secret)[2:-1].encode()
         with suppress(UnicodeDecodeError):
+            yield repr(secret.decode())[1:-1].encode()
             for ascii_only in (True, False):
                 yield json.dumps(secret.decode(), ensure_ascii=ascii_only)[1:-1].encode()
-        yield from (
-            line for line in map(bytes.strip, secret.splitlines()) if _SHORTEST_LINE <= len(line) < _RUN
-        )
+        yield from (line for line in map(bytes.strip, secret.splitlines()) if _SHORT <= len(line) < _RUN)
 
 
 def _encode(text: str) -> bytes:

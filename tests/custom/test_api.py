@@ -2,6 +2,8 @@
 
 import asyncio
 import base64
+import json
+import logging
 import secrets
 import time
 from collections import Counter
@@ -9,7 +11,7 @@ from typing import Any
 
 import pytest
 
-from fleet import ApiError, Condition, Controller, Model, NotYet, PermanentError, Resource, Watch
+from fleet import ApiError, Condition, Controller, Model, NotYet, PermanentError, Resource, Watch, logs
 from fleet.custom import reconciler
 from fleet.engine.owned import inventory
 from fleet.engine.workers import WORKERS_PER_TENANT
@@ -151,6 +153,41 @@ def test_a_created_child_keeps_its_value_which_no_message_gives_away(cluster, ca
     (ready,) = status["conditions"]
     assert (ready["status"], ready["message"]) == ("False", "[redacted] was refused")
     assert "ValueError: cannot log in with [redacted] (at test_api.py:" in caplog.text
+
+
+@pytest.mark.parametrize("format", ["text", "json"])
+def test_no_part_of_a_secret_gets_out_however_it_is_quoted(cluster, caplog, monkeypatch, format):
+    key = "\n".join(f'"{secrets.token_hex(40)}é' for _ in range(3))
+    quotes = {"cut": key[:100], "json": json.dumps(key), "repr": repr(key[5:60].encode())}
+    monkeypatch.setattr(caplog.handler, "formatter", logs.formatter(format, "shard"))
+
+    async def reconcile(root, ctx):
+        await ctx.get(SECRET, "s")
+        said = f"invalid: {quotes[root.metadata.name]}"
+        ctx.set_condition("Ready", False, "Refused", said)
+        ctx.set_status(note=said)
+        try:
+            raise OSError(said)
+        except OSError as cause:
+            error = (ValueError if root.metadata.name == "repr" else PermanentError)(said)
+            error.__cause__ = cause
+        logging.getLogger("theirs").error("their own log: %s", said, exc_info=error)
+        raise error
+
+    data = {"key": key, "letter": "a"}
+    cluster.apply({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, "stringData": data})
+    cluster.run(Controller(Widget, reconcile), strict=False)
+    shown = []
+    for name in quotes:
+        cluster.apply(widget(name))
+        shown.append(cluster.event(name, "ReconcileFailed"))
+        status = cluster.get(WIDGET, name)["status"]
+        shown += [status["note"], status["conditions"][0]["message"]]
+    cluster.stop()
+    assert sum(text.startswith("invalid: ") and "[redacted]" in text for text in shown) == 8
+    assert "OSError: invalid: [redacted]" in caplog.text and "ValueError: invalid: " in caplog.text
+    everything = " ".join([*shown, caplog.text])
+    assert not [at for at in range(len(key) - 12) if key[at : at + 12] in everything]
 
 
 def test_what_was_read_of_a_watched_kind_wakes_the_reader_and_no_other(cluster):

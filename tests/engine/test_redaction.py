@@ -68,3 +68,20 @@ def test_text_is_withheld_when_there_is_too_much_to_look_for():
 
 def test_other_text_stays_but_cannot_steer_a_terminal():
     assert redact("\x1b[31mred\x1b[0m\x07\r\n\tnäxt\u202e", [TOKEN]) == "red\n\tnäxt"
+
+
+@pytest.mark.parametrize("secret", ["a", "1", "id", "val"])
+def test_a_short_secret_is_blanked_only_where_it_stands_by_itself(secret):
+    words = "invalid value: 10.0.0.1 in web-1, data-a and uid 1a"
+    assert redact(words, [secret.encode()]) == words
+    for text in ("{}", "bad password {}.", "pw={}&", "b'{}'", "u:{}@db", "one\\n{}", "pw%3D{}", "\\u003d{}"):
+        assert redact(text.format(secret), [secret.encode()]) == text.format(BLANK)
+    assert redact(f"\x1b[1;31m{secret}\x1b[0m", [secret.encode()]) == BLANK
+
+
+def test_a_redactor_learns_from_manifests_of_any_shape_and_size():
+    redactor = Redactor(bounded=False)
+    redactor.learn({"kind": "Secret", "data": "junk", "stringData": {"a": None, "b": 4711, "c": "\ud800"}})
+    assert redactor.blank("None 4711 raw!\x07") == f"None {BLANK} raw!\x07"
+    redactor.learn({"kind": "Secret", "data": {"a": b"raw!"}, "stringData": {"b": "x" * 300_000}})
+    assert redactor.blank("None 4711 raw!") == f"None {BLANK} {BLANK}"

@@ -153,3 +153,13 @@ async def test_a_secrets_value_is_in_no_status_event_or_log(tenant, caplog):
     text = json.dumps(shown) + caplog.text
     for secret in (old, new):
         assert secret not in text and base64.b64encode(secret.encode()).decode() not in text
+
+
+async def test_a_secret_of_one_letter_garbles_no_word(tenant):
+    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, "stringData": {"v": "a"}}
+    await tenant.put(secret, SECRET)
+    command = ["sh", "-c", "echo invalid password: a >&2; exit 1"]
+    await tenant.synthesizer("app", command=command, refs=[ref("s", "Secret")])
+    await tenant.composition("app", bindings=[binding("s")])
+    async with tenant.shard():
+        await tenant.reaches("app", "SynthesisBackoff", "invalid password: [redacted]")
