@@ -1,8 +1,6 @@
 """`fleet release`."""
 
-import asyncio
 import json
-import time
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
@@ -11,7 +9,7 @@ from typing import Annotated, Any
 import typer
 import uvloop
 
-from actors.ledger import RELEASED, REVOKED
+from actors.ledger import is_held
 from fleet import rivven
 from fleet.cli.columns import columns
 from fleet.cli.flags import ClusterFlags, OutputFlag, flag, names
@@ -34,10 +32,10 @@ from fleet.kube.client import Client, connect
 from fleet.kube.config import Cluster
 from fleet.kube.errors import KubeError
 from fleet.kube.kinds import LEASE
+from fleet.kube.liveness import watch_renewals
 from fleet.logs import printable
 
 _SHOWN = 50
-_LONGEST_WATCH_SECONDS = 10
 
 _flag = partial(flag, "Release")
 
@@ -94,26 +92,20 @@ async def _release(clusters: list[Cluster], traces: Traces | None, qps: float, d
 
 async def refuse_if_running(client: Client) -> None:
     """Any Fleet counts, whatever its `--namespace`: a mark does not say which of them made it."""
-    held = await _held(client)
-    running = [where for where, found in held.items() if time.time() < found.renewed + found.duration]
-    if held and not running:
-        # They have run out by this machine's clock, which may be wrong. Renewals would show that.
-        await asyncio.sleep(min(max(found.duration for found in held.values()) / 3, _LONGEST_WATCH_SECONDS))
-        running = [where for where, found in (await _held(client)).items() if found != held.get(where)]
+    _, running = await watch_renewals(partial(_leases, client), is_held)
     if running:
         raise UserError(
-            f"a Fleet is running with --namespace {running[0][0]}; stop or uninstall it first, "
+            f"a Fleet is running with --namespace {min(running)[0]}; stop or uninstall it first, "
             "and if it was killed, wait until its Leases have run out"
         )
 
 
-async def _held(client: Client) -> dict[tuple[str, str], lease.Lease]:
+async def _leases(client: Client) -> dict[tuple[str, str], lease.Lease]:
     listed = await client.items(LEASE, labels=lease.LABEL, metadata_only=True)
     return {
         (namespace, found.name): found
         for namespace in sorted({obj["metadata"]["namespace"] for obj in listed})
         for found in await lease.Leases(client, namespace, timeout=30).list()
-        if found.holder not in (RELEASED, REVOKED)
     }
 
 

@@ -1,14 +1,14 @@
 """Signs that Eno is running."""
 
 import re
-import time
 from typing import NamedTuple
 
 from fleet.engine.cache import name_of
 from fleet.kube.client import Client
 from fleet.kube.errors import Forbidden
 from fleet.kube.kinds import LEASE, Kind, Obj
-from fleet.kube.lease import Leases
+from fleet.kube.lease import Lease, Leases
+from fleet.kube.liveness import watch_renewals
 
 DEPLOYMENT = Kind("apps", "v1", "Deployment", "deployments")
 
@@ -45,8 +45,14 @@ async def look_for_eno(client: Client, yield_to: str | None = None) -> Rival:
             await client.list(kind, each)
         except Forbidden:
             unseen.append(f"these credentials may not list {kind.resource}")
-    for namespace, name in leases:
-        found = await Leases(client, namespace, timeout=30).find(name)
-        if found and found.holder and time.time() < found.renewed + found.duration:
-            signs.append(f"Lease {namespace}/{name} is held by {found.holder}")
+
+    async def read() -> dict[str, Lease]:
+        return {
+            f"{namespace}/{name}": found
+            for namespace, name in leases
+            if (found := await Leases(client, namespace, timeout=30).find(name))
+        }
+
+    latest, live = await watch_renewals(read, lambda found: bool(found.holder))
+    signs += [f"Lease {where} is held by {latest[where].holder}" for where in sorted(live)]
     return Rival(True, signs) if signs else Rival(None if unseen else False, unseen)

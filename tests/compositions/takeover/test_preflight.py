@@ -123,8 +123,8 @@ async def test_eno_is_known_by_its_deployments_and_leases(eno):
 
         await eventually(shown)
 
-    async def lease(name, holder, renewed):
-        spec = {"holderIdentity": holder, "leaseDurationSeconds": 3600}
+    async def lease(name, holder, renewed, duration=3600):
+        spec = {"holderIdentity": holder, "leaseDurationSeconds": duration}
         spec["renewTime"] = time.strftime("%Y-%m-%dT%H:%M:%S.000000Z", time.gmtime(renewed))
         obj = {"apiVersion": LEASE.api_version, "kind": "Lease", "metadata": {"name": name}, "spec": spec}
         await tenant.put(obj, LEASE)
@@ -136,8 +136,9 @@ async def test_eno_is_known_by_its_deployments_and_leases(eno):
     await lease("lock", "eno-controller-7d9f-x2x_1", time.time())
     await lease("unusual", "someone", time.time())
     await shows(["Lease"])
-    await lease("lock", "eno-controller-7d9f-x2x_1", time.time() - 7200)
-    await shows([])
+    for skew in (-7200, 7200):
+        await lease("lock", "eno-controller-7d9f-x2x_1", time.time() + skew, duration=1)
+        await shows([])
     await shows(["Lease"], f"{tenant.namespace}/unusual")
     async with connect(Cluster(str(tenant.plane.kubeconfig_for("nobody")))) as client:
         assert (await look_for_eno(client)).running is None

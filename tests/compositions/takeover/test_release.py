@@ -162,8 +162,9 @@ async def test_it_refuses_while_any_fleet_is_running(eno):
         assert f"running with --namespace {tenant.namespace}" in line
         assert marked([await tenant.get("owned")])
 
-        lease = await leases.update(replace(lease, duration=1, renewed=time.time() - 3600))
-        await refuse_if_running(tenant.client)
+        for skew in (3600, -3600):
+            lease = await leases.update(replace(lease, duration=1, renewed=time.time() + skew))
+            await refuse_if_running(tenant.client)
 
         class Renewed:
             """Its holder's clock is an hour behind, and it renews between any two looks."""
