@@ -7,6 +7,8 @@ import uuid
 import pytest
 
 from fleet.compositions.api import SYNTHESIZER
+from fleet.compositions.keyring import NAME as KEY
+from fleet.compositions.keyring import Keyring
 from fleet.compositions.runners.pod.manifest import POD
 from fleet.kube.calls import APPLY
 from fleet.kube.discovery import Discovery
@@ -132,8 +134,11 @@ async def test_the_default_mode_installs_upgrades_to_everything_and_uninstalls(c
     assert of_kind(third, "Secret") == []
     assert the(third, "Certificate")["spec"]["secretName"] == "fleet-webhook"
 
+    as_fleet = client.acting_as(f"system:serviceaccount:{release.namespace}:fleet")
+    await Keyring(as_fleet, release.namespace, lambda: None).sealing_key()
     await release.uninstall()
     assert await live(client, first + second + third) == []
+    assert await client.find(SECRET, release.namespace, KEY)
 
 
 async def test_the_ray_mode_installs_is_recreated_by_an_upgrade_and_uninstalls(client, release, upstream):
