@@ -12,7 +12,7 @@ from actors.ledger import DRIVER_LEASE, RELEASED, DriverNote, Figures, decode, e
 from actors.surroundings import Surroundings
 from actors.timing import Alarm, Timing, Watchdog
 from fleet.kube.errors import Conflict, KubeError, NotFound
-from fleet.kube.lease import Lease
+from fleet.kube.lease import Lease, went_back
 
 log = logging.getLogger(__name__)
 
@@ -46,21 +46,24 @@ class Election:
                     log.warning("cannot take the driver's Lease: %s", error)
             await asyncio.sleep(self._timing.renew / 2)
 
-    async def keep(self, holder: str, news: Callable[[], tuple[Process | None, Figures]]) -> None:
-        """Returns when the Lease is seen to name someone else.
+    async def keep(self, holder: str, news: Callable[[], tuple[Process | None, Figures]]) -> bool:
+        """Returns False when the Lease is seen to name someone else, and True if etcd was restored.
 
         Failing to renew ends nothing. The shards fence themselves, and a successor revokes their Leases.
         """
         lease: Lease | None = None
+        written: Lease | None = None
         failing = False
         while True:
             try:
                 lease = lease or await self._world.leases.find(DRIVER_LEASE)
+                if went_back(written, lease):
+                    return True
                 if lease is None or lease.holder != holder or not (note := decode(lease, DriverNote)):
-                    return
+                    return False
                 coordinator, figures = news()
                 note = msgspec.structs.replace(note, coordinator=coordinator, figures=figures)
-                lease = await self._world.leases.update(self._signed(lease, holder, note))
+                lease = written = await self._world.leases.update(self._signed(lease, holder, note))
                 failing = False
             except (Conflict, NotFound):
                 lease = None

@@ -53,6 +53,7 @@ class Leadership:
     async def serve(self, term: str, before: Callable[[], Awaitable[None]]) -> None:
         """Stand by, then lead until the supervisor is stopped, the Lease is lost or the rival is back.
 
+        A restore of etcd ends the term too: the next one's actors remember nothing of what was lost.
         `term` must never be used again. `before` runs once writing is allowed.
         """
         if self._rival:
@@ -81,10 +82,13 @@ class Leadership:
             async with asyncio.TaskGroup() as group:
                 supervising = group.create_task(supervisor.run())
                 keeping = group.create_task(self._election.keep(holder, self._news))
-                await asyncio.wait([supervising, keeping], return_when=asyncio.FIRST_COMPLETED)
-                supervising.cancel()
-                keeping.cancel()
-            if supervising.cancelled():
+                tasks = [supervising, keeping, group.create_task(supervisor.restored.wait())]
+                await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+                for task in tasks:
+                    task.cancel()
+            if supervisor.restored.is_set() or (not keeping.cancelled() and keeping.result()):
+                log.warning("etcd was restored to an earlier state; starting new shards, which list again")
+            elif supervising.cancelled():
                 log.warning("another driver has taken over")
             else:
                 await self._hand_back(holder, {PREFIX + name for name in supervisor.exited})

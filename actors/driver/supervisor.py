@@ -9,7 +9,7 @@ from itertools import count
 from typing import Final, Protocol
 
 from actors.identity import Process
-from actors.messages import Message, Pulse, Roster, Scrape, Seat, Snapshot, Started, Stop, Summary
+from actors.messages import Message, Pulse, Restored, Roster, Scrape, Seat, Snapshot, Started, Stop, Summary
 from actors.runtimes.runtime import Child, Role, Runtime
 from actors.timing import Alarm, Clock, Watchdog
 from fleet.engine.backoff import Backoff
@@ -50,6 +50,8 @@ class Supervisor:
     def __init__(self, runtime: Runtime, role: Role, clock: Clock, listener: Listener) -> None:
         """Every actor gets `role`, with its own name and slot."""
         self.exited: deque[str] = deque(maxlen=1024)
+        self.restored = asyncio.Event()
+        """Set when a shard has found that etcd was restored."""
         self._runtime = runtime
         self._role = role
         self._timing = role.policy.timing
@@ -162,6 +164,8 @@ class Supervisor:
                 self._alarm.ring()
             case Pulse(roster):
                 self._pulse = max(self._pulse, roster)
+            case Restored():
+                self.restored.set()
             case Snapshot():
                 self._listener.scraped(actor.name, message)
                 if actor.scrape:

@@ -81,6 +81,7 @@ class Stage:
             engine = Engine(
                 client, settings.controllers, desk, cluster=settings.cluster, namespace=settings.namespace
             )
+            engine.on_restore = shell.restored
             # What is loaded now lives as long as the shard, and a reconcile's garbage has few cycles.
             gc.freeze()
             gc.set_threshold(10_000)

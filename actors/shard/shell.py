@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from actors.ledger import PREFIX, Tallies
-from actors.messages import Message, Orders, Post, Stop
+from actors.messages import DRIVER, Message, Orders, Post, Restored, Stop
 from actors.shard.gauge import LoadGauge
 from actors.shard.tenure import Standing, Tenure
 from actors.surroundings import Surroundings
@@ -56,6 +56,7 @@ class ShardShell:
         self._gauge = LoadGauge(world.clock.now())
         self._throttle = Throttle(limits)
         self._news = False
+        self._restored = False
         self._stale = False
         """Whether the Lease may have changed since it was last seen."""
         self._renewed = asyncio.Event()
@@ -73,9 +74,16 @@ class ShardShell:
             if self._tenure.shards != shards:
                 self.on_shards(self._tenure.shards)
 
+    def restored(self) -> None:
+        """What this shard knows may be from a history that is lost. It writes no more, and is replaced."""
+        if not self._restored:
+            self._restored = True
+            self._post.send(DRIVER, Restored())
+            self._keeper.ring()
+
     async def gate(self) -> None:
         """Awaited just before every write. Holds it back while the Lease is overdue."""
-        while not self._tenure.may_write(self._clock.now()):
+        while self._restored or not self._tenure.may_write(self._clock.now()):
             if self._tenure.standing is Standing.ENDED:
                 raise Unreachable("this shard no longer holds its Lease", sent=False)
             self._renewed.clear()
@@ -104,33 +112,39 @@ class ShardShell:
 
     async def _keep_lease(self, work: Work) -> None:
         tenure = self._tenure
-        failing = False
         while tenure.standing is Standing.SERVING or (tenure.standing is Standing.LEAVING and tenure.active):
+            if self._restored:
+                await asyncio.sleep(self._timing.fence)  # The driver ends it sooner, if it has heard.
+                log.warning("stopping, because what it has seen is no longer on the API server")
+                return
             wait = tenure.renew_at - self._clock.now() if tenure.leased else None
             if not (tenure.summoned or tenure.outdated) and (wait is None or wait > 0):
                 await self._keeper.sleep(wait)
                 continue
+            failing = tenure.cut_off
             try:
                 await self._renew(work)
             except KubeError as error:
                 self._stale = True
                 if not isinstance(error, Conflict | NotFound):
-                    log.log(
-                        logging.DEBUG if failing else logging.WARNING, "cannot renew the Lease: %s", error
-                    )
-                    failing = True
+                    level = logging.DEBUG if failing else logging.WARNING
+                    log.log(level, "cannot renew the Lease: %s", error)
+                    tenure.cut_off = True
                     await asyncio.sleep(self._timing.retry)
             else:
                 if failing:
                     log.info("renewing the Lease again")
-                failing = False
         if tenure.standing is Standing.ENDED:
             log.warning("stopping, because the Lease was revoked")
 
     async def _renew(self, work: Work) -> None:
         tenure = self._tenure
         if self._stale or tenure.summoned:
-            tenure.read(await self._leases.find(PREFIX + tenure.name))
+            found = await self._leases.find(PREFIX + tenure.name)
+            if tenure.finds_restored(found):
+                self.restored()
+                return
+            tenure.read(found)
             self._stale = False
             self._stir()
             if tenure.standing is Standing.ENDED:

@@ -14,7 +14,7 @@ from actors.ledger import RELEASED, ShardNote, decode, encode
 from actors.messages import Load, Orders, Report
 from actors.timing import Timing
 from fleet.engine.desk import Desk
-from fleet.kube.lease import Lease
+from fleet.kube.lease import Lease, went_back
 
 
 class Standing(Enum):
@@ -47,6 +47,8 @@ class Tenure:
         self._revision = 0
         self._reports = 0
         self._renewed = -math.inf
+        self.cut_off = False
+        """The last renewal failed. The server that comes back may have been restored; the next one tells."""
 
     @property
     def summoned(self) -> bool:
@@ -56,6 +58,10 @@ class Tenure:
     @property
     def leased(self) -> bool:
         return self._lease is not None
+
+    def finds_restored(self, lease: Lease | None) -> bool:
+        """Whether a Lease that was just read is older than the one that was last seen."""
+        return went_back(self._lease[0] if self._lease else None, lease)
 
     @property
     def outdated(self) -> bool:
@@ -79,7 +85,8 @@ class Tenure:
         return self._renewed + self._timing.renew
 
     def may_write(self, now: float) -> bool:
-        return self.standing is not Standing.ENDED and now < self._renewed + self._timing.fence
+        in_time = not self.cut_off and now < self._renewed + self._timing.fence
+        return self.standing is not Standing.ENDED and in_time
 
     def obey(self, orders: Orders) -> bool:
         """Returns whether there is more to do than what the desk has been told."""
@@ -140,7 +147,7 @@ class Tenure:
         self.read(lease)
         assert self._lease
         self.recorded = self._held = self._lease[1].partitions
-        self._renewed = sent
+        self._renewed, self.cut_off = sent, False
 
     def farewell(self) -> Lease | None:
         """The write that confirms that all work has stopped."""

@@ -16,6 +16,7 @@ from fleet.kube.errors import KubeError
 from fleet.kube.kinds import Kind, Obj
 from fleet.kube.selectors import parse_selector
 from fleet.kube.watch import Watch
+from fleet.kube.watch import version_of as version_of
 
 log = logging.getLogger(__name__)
 
@@ -48,12 +49,6 @@ def name_of(obj: Obj) -> Name:
     return sys.intern(meta.get("namespace") or ""), meta["name"]
 
 
-def version_of(obj: Obj) -> int:
-    """Versions of one kind are ordered. Some aggregated APIs have none, and then it is zero."""
-    version = obj["metadata"].get("resourceVersion", "")
-    return int(version) if version.isdecimal() else 0
-
-
 def partition_in(obj: Obj) -> int | None:
     return partitions.parse_label((obj["metadata"].get("labels") or {}).get(partitions.LABEL))
 
@@ -75,6 +70,8 @@ class Cache(Generic[T]):
         self.kind = kind
         self.synced = asyncio.Event()
         self.on_failure: Callable[[KubeError], None] = lambda error: None
+        self.on_restore: Callable[[], None] = lambda: None
+        """Called when the server has gone back in time, as after etcd was restored. The cache follows it."""
         self._namespace = namespace
         self._labels = labels
         self._matches = parse_selector(labels).matches
@@ -83,12 +80,13 @@ class Cache(Generic[T]):
         self._shelf = Shelf(packing)
         self._entries: dict[Name, Entry[T]] = {}
         self._listing: dict[Name, Entry[T]] = {}
-        self._watch = Watch(
+        self.watch = Watch(
             client, kind, self, namespace=namespace, labels=labels, fields=fields, metadata_only=metadata_only
         )
+        self.watch.on_restore = self._restored
 
     async def run(self) -> None:
-        await self._watch.run()
+        await self.watch.run()
 
     def get(self, namespace: str, name: str) -> T | None:
         entry = self._entries.get((namespace, name))
@@ -114,7 +112,7 @@ class Cache(Generic[T]):
 
     def remember(self, obj: Obj) -> None:
         """Take in the answer to a request, unless the watch has shown that state or a later one."""
-        if version_of(obj) <= self._watch.version:
+        if version_of(obj) <= self.watch.version:
             return
         if self._in_scope(obj):
             self._put(obj, Source.OWN)
@@ -126,6 +124,12 @@ class Cache(Generic[T]):
         elsewhere = self.kind.namespaced and self._namespace not in ("", meta.get("namespace"))
         return not elsewhere and self._matches(meta.get("labels") or {})
 
+    def _restored(self) -> None:
+        """Versions are given out a second time, so the list replaces every record, and its verdicts."""
+        for entry in self._entries.values():
+            entry.version = 0
+        self.on_restore()
+
     # The rest is the watch's sink.
 
     def listing(self) -> Callable[[Obj], None]:
@@ -134,6 +138,13 @@ class Cache(Generic[T]):
 
     def listed(self, version: int) -> None:
         listing, self._listing = self._listing, {}
+        held = self._entries
+        if any(name in held and new.version < held[name].version <= version for name, new in listing.items()):
+            # The list is late enough to have a state that it lacks. Entries that it confirms are its own.
+            for name, entry in held.items():
+                if entry.version <= version and listing.get(name) is not entry:
+                    entry.version = 0
+            self.on_restore()
         for name in [
             n for n, entry in self._entries.items() if n not in listing and entry.version <= version
         ]:
@@ -173,7 +184,7 @@ class Cache(Generic[T]):
     def _collector(self, into: dict[Name, Entry[T]]) -> Callable[[Obj], None]:
         def collect(obj: Obj) -> None:
             old = self._entries.get(name := name_of(obj))
-            if entry := old if old and old.version >= version_of(obj) else self._entry(obj, old):
+            if entry := old if old and old.version == version_of(obj) else self._entry(obj, old):
                 into[name] = entry
 
         return collect
@@ -211,7 +222,7 @@ class PartitionedCache(Cache[T]):
         self._known_through = dict.fromkeys(covered, 0)
         """For each covered partition, the version up to which events are old news."""
         super().__init__(client, kind, parse, observer, namespace=namespace, labels=labels, packing=packing)
-        self._watch.select(self._selector(covered))
+        self.watch.select(self._selector(covered))
 
     async def gain(self, wanted: frozenset[int]) -> None:
         """List the partitions that are new, while the others' events go on; then widen the watch."""
@@ -225,21 +236,25 @@ class PartitionedCache(Cache[T]):
             self._collector(listing),
             namespace=self._namespace,
             labels=self._selector(gained),
-            not_older_than=self._watch.version,
+            not_older_than=self.watch.version,
         )
         # The one watch resumes from the older of two versions, and so repeats events of one side.
-        kept = {p: max(known, self._watch.version) for p, known in self._known_through.items()}
+        kept = {p: max(known, self.watch.version) for p, known in self._known_through.items()}
         self._known_through = kept | dict.fromkeys(gained, version)
-        self._watch.select(self._selector(frozenset(self._known_through)), since=version)
+        self.watch.select(self._selector(frozenset(self._known_through)), since=version)
         self._merge(listing)
 
     def drop(self, lost: frozenset[int]) -> None:
         if lost.isdisjoint(self._known_through):
             return
         self._known_through = {p: known for p, known in self._known_through.items() if p not in lost}
-        self._watch.select(self._selector(frozenset(self._known_through)))
+        self.watch.select(self._selector(frozenset(self._known_through)))
         for name in [name for name, entry in self._entries.items() if entry.partition in lost]:
             self._remove(name, Source.LIST)
+
+    def _restored(self) -> None:
+        self._known_through = dict.fromkeys(self._known_through, 0)
+        super()._restored()
 
     def _put(self, obj: Obj, source: Source) -> None:
         partition = partition_in(obj)

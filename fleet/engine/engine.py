@@ -82,6 +82,8 @@ class Engine:
         self.objects = self.roots.counts
         self.families: set[tuple[str, str]] = set()
         """The groups and kinds of the roots whose children are in an inventory of their own."""
+        self.on_restore: Callable[[], None] = lambda: None
+        """Called by each cache of the engine's that finds that etcd was restored."""
         self._tallies: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._routines: list[Routine] = [self.events.run]
         self._shared: list[Cache[Any]] = []
@@ -110,6 +112,7 @@ class Engine:
         """Handle a kind of root. Returns the cache of this shard's roots."""
         cache = self.roots.add(reconciler)
         metrics.RECONCILE_ERRORS.labels(reconciler.kind.kind)  # So that the series starts at zero.
+        self._rely_on(cache)
         self.follow(cache, cache.run)
         return cache
 
@@ -124,12 +127,14 @@ class Engine:
     ) -> PartitionedCache[T]:
         """Cache the objects of a kind that carry the label of one of this shard's partitions."""
         cache = PartitionedCache(self.client, kind, parse, observer, namespace=namespace, packing=packing)
+        self._rely_on(cache)
         self.follow(cache, cache.run)
         return cache
 
     def share(self, cache: Cache[T]) -> Cache[T]:
         """Run a cache of what every shard needs. It is synced before any root is seen."""
         self._shared.append(cache)
+        self._rely_on(cache)
         self.background(cache.run)
         return cache
 
@@ -215,6 +220,10 @@ class Engine:
             "fleet_queue{state}": {"waiting": len(self.workers.queue), "running": len(self.workers.running)}
         }
 
+    def _rely_on(self, cache: Cache[Any]) -> None:
+        cache.on_restore = lambda: self.on_restore()  # It is set later.
+        cache.watch.on_trust = self._wake_held_back
+
     def _announce(self, kind: Kind, meta: Meta, reason: str, message: str) -> None:
         self.events.emit(kind, meta, reason, message, warning=False)
 
@@ -232,14 +241,18 @@ class Engine:
 
     def _resume(self) -> None:
         self._moving = False
+        self._wake_held_back()
+
+    def _wake_held_back(self) -> None:
         held_back, self._held_back = self._held_back, {}
         for key, priority in held_back.items():
             self.workers.wake(key, priority)
 
     async def _handle(self, key: Key, priority: Priority) -> None:
         partition = self.roots.partition(key)
-        if self._moving if partition is None else partition not in self._active:
-            # The caches do not agree yet, or the partition is on its way out.
+        in_doubt = self.roots.in_doubt(key) or any(cache.watch.in_doubt for cache in self._shared)
+        if in_doubt or (self._moving if partition is None else partition not in self._active):
+            # The caches may be ahead of a restored etcd or do not agree yet, or the partition is leaving.
             self.desk.withdraw(key)
             self._held_back[key] = priority
             return

@@ -111,6 +111,9 @@ class Roots:
         root = self.get(key)
         return partition_on(root.metadata) if root else None
 
+    def in_doubt(self, key: Key) -> bool:
+        return key.kind in self._handled and self._handled[key.kind][1].watch.in_doubt
+
     def is_root(self, kind: Kind) -> bool:
         return kind.kind in self.kinds and self.kinds[kind.kind].group == kind.group
 

@@ -28,6 +28,17 @@ class Lease:
     version: str = ""
 
 
+def went_back(known: Lease | None, found: Lease | None) -> bool:
+    """Whether a later read shows an earlier state. Only a restore of etcd does that.
+
+    It shows whatever the revisions have done since, because a holder writes its Lease every few seconds.
+    """
+    if known is None or found is None:
+        return False
+    same_term = (found.uid, found.holder) == (known.uid, known.holder)
+    return int(found.version) < int(known.version) or (same_term and found.renewed < known.renewed)
+
+
 class Leases:
     """Fleet's Leases in one namespace. No request takes longer than `timeout`."""
 

@@ -2,13 +2,15 @@
 
 import asyncio
 import random
+import re
 import time
 from collections.abc import Callable
 from contextlib import aclosing
-from typing import Protocol
+from enum import Enum, auto
+from typing import NamedTuple, Protocol
 
 from fleet.kube.client import Client
-from fleet.kube.errors import ApiError, Gone, KubeError
+from fleet.kube.errors import ApiError, Gone, Invalid, KubeError, Throttled
 from fleet.kube.kinds import Kind, Obj
 
 _FIRST_PAUSE = 0.1
@@ -35,8 +37,37 @@ class Sink(Protocol):
         """A request failed. The watch tries again by itself."""
 
 
+class Latest(NamedTuple):
+    """The latest change that a watch has delivered."""
+
+    namespace: str = ""
+    name: str = "none"
+    version: int = 0
+    exists: bool = False
+
+
+class History(Enum):
+    """What has become of the changes that a watch has seen."""
+
+    KEPT = auto()
+    UNKNOWN = auto()
+    LOST = auto()
+
+
+def history(latest: Latest, cursor: int, found: int | None, current: int) -> History:
+    """`found` is the present version of the object that changed last, and `current` is the server's."""
+    if current < cursor or (found is not None and found < latest.version):
+        return History.LOST
+    unchanged = not latest.exists if found is None else found == latest.version
+    return History.KEPT if unchanged else History.UNKNOWN
+
+
 class Watch:
-    """Lists again only when the server no longer has the changes since `version`."""
+    """Lists again when the server no longer has the changes since `version`, or may have lost earlier ones.
+
+    A server whose etcd was restored accepts a cursor from the future, and sends nothing. So a watch that
+    was interrupted first checks that the server still has what it last delivered.
+    """
 
     def __init__(
         self,
@@ -54,6 +85,10 @@ class Watch:
         self.labels = labels
         self.version = 0
         """The cursor: 0 until the first list is complete, and advanced before the sink is called."""
+        self.on_restore: Callable[[], None] = lambda: None
+        """Called when the server has gone back in time. Versions from before mean nothing. A list follows."""
+        self.on_trust: Callable[[], None] = lambda: None
+        """Called when `in_doubt` ends."""
         self._client = client
         self._sink = sink
         self._namespace = namespace
@@ -61,10 +96,24 @@ class Watch:
         self._metadata_only = metadata_only
         self._longest_pause = longest_pause
         self._must_list = True
+        self._interrupted = False
+        self._history = History.KEPT
+        self._latest = Latest()
+        self._failing: tuple[type[KubeError], float] | None = None
         self._newest = 0
         """Where the cursor was before `select` set it back. No list may take the sink behind it."""
         self._selection = 0
         self._following: asyncio.Task[None] | None = None
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether the sink may hold what a restore has undone."""
+        return self._interrupted or self._history is not History.KEPT
+
+    @property
+    def failing_for(self) -> float:
+        """For how many seconds every attempt has failed in the same way."""
+        return time.monotonic() - self._failing[1] if self._failing else 0
 
     async def run(self) -> None:
         """Runs until it is cancelled."""
@@ -101,19 +150,25 @@ class Watch:
             began, asked = time.monotonic(), 0.0
             cursor: int | None = None
             try:
+                if self._interrupted:
+                    await self._check_history(selection)
                 if self._must_list:
                     await self._list(selection)
                 cursor = self.version
                 await self._watch(selection)
             except KubeError as error:
                 self._check(selection)
+                self._interrupted = True
                 if isinstance(error, Gone) or _server_is_behind(error):
                     self._must_list = True
                 else:
-                    self._sink.failed(error)
+                    lasted = time.monotonic() - began > _HEALTHY and not isinstance(error, Throttled)
+                    self._fail(error, anew=cursor is not None and (self.version != cursor or lasted))
                 if isinstance(error, ApiError):
                     asked = error.retry_after or 0.0
             else:
+                self._interrupted = time.monotonic() - began < self._client.watch_seconds
+                self._failing = None
                 if self.version != cursor:
                     pause = _FIRST_PAUSE
                     continue
@@ -122,26 +177,63 @@ class Watch:
             await asyncio.sleep(asked + pause * random.uniform(0.5, 1))
             pause = min(2 * pause, self._longest_pause)
 
+    def _fail(self, error: KubeError, *, anew: bool) -> None:
+        if anew or not self._failing or self._failing[0] is not type(error):
+            self._failing = type(error), time.monotonic()
+        self._sink.failed(error)
+
+    async def _check_history(self, selection: int) -> None:
+        latest, cursor = self._latest, max(self.version, self._newest)
+        if cursor and self._history is not History.LOST:
+            found: list[Obj] = []
+            name = re.sub(r"[\\,=]", r"\\\g<0>", latest.name)
+            try:
+                # With a namespace and a name, this reads one key of etcd.
+                current = await self._client.list(
+                    self.kind,
+                    found.append,
+                    namespace=self._namespace or latest.namespace or "default",
+                    fields=",".join(filter(None, (f"metadata.name={name}", self._fields))),
+                    metadata_only=True,
+                    not_older_than=None,
+                )
+                verdict = history(latest, cursor, version_of(found[0]) if found else None, current)
+            except Invalid:  # An aggregated API need not select by name.
+                verdict = History.UNKNOWN
+            self._check(selection)
+            if verdict is not History.KEPT:
+                self._history, self._must_list = verdict, True
+            if verdict is History.LOST:
+                self.on_restore()
+        self._interrupted = False
+        if not self.in_doubt:
+            self.on_trust()
+
     async def _list(self, selection: int) -> None:
+        oldest = None if self._history is History.LOST else max(self.version, self._newest)
         try:
-            version = await self._list_once(selection, max(self.version, self._newest))
+            version = await self._list_once(selection, oldest)
         except ApiError as error:
             if not (isinstance(error, Gone) or _server_is_behind(error)):
                 raise
             version = await self._list_once(selection, None)
         self._check(selection)
-        self.version, self._newest, self._must_list = version, 0, False
+        self.version, self._newest, self._must_list, self._history = version, 0, False, History.KEPT
         self._sink.listed(version)
+        self.on_trust()
 
     async def _list_once(self, selection: int, not_older_than: int | None) -> int:
         self._check(selection)
-        collect = self._sink.listing()
+        collect, latest = self._sink.listing(), Latest()
 
         def each(obj: Obj) -> None:
+            nonlocal latest
             self._check(selection)
+            if version_of(obj) > latest.version:
+                latest = _latest(obj, exists=True)
             collect(obj)
 
-        return await self._client.list(
+        version = await self._client.list(
             self.kind,
             each,
             namespace=self._namespace,
@@ -150,6 +242,8 @@ class Watch:
             metadata_only=self._metadata_only,
             not_older_than=not_older_than,
         )
+        self._latest = latest
+        return version
 
     async def _watch(self, selection: int) -> None:
         events = self._client.watch(
@@ -164,15 +258,29 @@ class Watch:
             async for change, obj in events:
                 self._check(selection)
                 self.version = max(self.version, int(obj["metadata"]["resourceVersion"]))
+                if change == "BOOKMARK":
+                    continue
+                self._latest = _latest(obj, exists=change != "DELETED")
                 if change == "DELETED":
                     self._sink.deleted(obj)
-                elif change != "BOOKMARK":
+                else:
                     self._sink.changed(obj)
 
     def _check(self, selection: int) -> None:
         """A cancellation lands only at the next real wait, and what is already buffered needs none."""
         if selection != self._selection:
             raise asyncio.CancelledError
+
+
+def version_of(obj: Obj) -> int:
+    """Versions of one kind are ordered. Some aggregated APIs have none, and then it is zero."""
+    version = obj["metadata"].get("resourceVersion", "")
+    return int(version) if version.isdecimal() else 0
+
+
+def _latest(obj: Obj, *, exists: bool) -> Latest:
+    meta = obj["metadata"]
+    return Latest(meta.get("namespace") or "", meta["name"], version_of(obj), exists)
 
 
 def _server_is_behind(error: KubeError) -> bool:

@@ -58,6 +58,7 @@ class InputWatch:
         """From this version on, the watch has had no selector."""
         self._tried = asyncio.Event()
         self._watch = Watch(client, kind, self, labels=USERS_OBJECTS, metadata_only=True)
+        self._watch.on_restore = self._restored
 
     @property
     def working(self) -> bool:
@@ -120,6 +121,8 @@ class InputWatch:
         self._works_from = 0
         self._tried.set()
         for name, bound in self._inputs.items():
+            if bound.version <= version:
+                bound.version = 0  # After etcd was restored, the list can show an earlier one.
             if bound.known and (bound.revision is None or self._listed.get(name) != bound.revision):
                 self._doubt(name)
 
@@ -142,6 +145,13 @@ class InputWatch:
                     self._doubt(name)
             self._works_from = max(self._works_from, monotonic() + RECOVERY_SECONDS)
         self._tried.set()
+
+    def _restored(self) -> None:
+        self._listed.clear()
+        self._wide_since = 0
+        for name, bound in self._inputs.items():
+            bound.version = 0
+            self._doubt(name)
 
     def _take_in(
         self, name: Name, revision: InputRevision, *, hidden: bool, since: int | None = None
