@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from fleet.compositions.api import Composition, InputRevision, Ref, RefResource, Synthesizer
 from fleet.compositions.options import Options
 from fleet.compositions.synthesis.input_watch import InputWatch
+from fleet.compositions.synthesis.origin import Origin
 from fleet.compositions.synthesis.revisions import revision_of
 from fleet.engine.cache import Name
 from fleet.engine.engine import Engine
@@ -104,7 +105,7 @@ def _may_be_secret(resource: RefResource) -> bool:
 def _has_produced(target: Synthesizer, composition: Composition) -> bool:
     """If not, a key that is a ConfigMap's in `target` may have been a Secret's in the current synthesis."""
     meta, current = composition.metadata, composition.status.current_synthesis
-    if current is None or current.observed_synthesizer_generation != target.metadata.generation:
+    if current is None or Origin.of(current).generation_of(target) != target.metadata.generation:
         return False
     # An edit may have named another synthesizer. A deletion raises the generation too.
     return current.observed_composition_generation >= meta.generation - meta.deleting
