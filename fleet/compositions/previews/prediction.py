@@ -107,6 +107,7 @@ async def _screen(
         earlier, lost = await context.inputs.secrets(composition, stored), False
     except (NotAllowed, *UNREADABLE):
         earlier, lost = [], True
+    lost |= any(resource.locked for resource in resources)
     produced = await _patiently(r.obj() for r in resources if r.kind == SECRET.kind and not r.patch)
     plain = (s for s in produced if all(isinstance(s.get(f) or {}, dict) for f in ("data", "stringData")))
     values = list(dict.fromkeys([*read, *secret_values([*earlier, *plain])]))

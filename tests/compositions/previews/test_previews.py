@@ -7,6 +7,7 @@ import time
 import pytest
 
 from fleet.compositions.api import COMPOSITION
+from fleet.compositions.keyring import NAME as KEY
 from fleet.compositions.previews import errand, exchange
 from fleet.compositions.previews.prediction import HELD
 from fleet.compositions.rollouts.record import record_name
@@ -101,6 +102,16 @@ async def test_secrets_stay_hidden_when_the_candidate_drops_them_or_they_have_ch
         await tenant.reaches("shop", "MissingInputs")
         assert await values(config_map("copy", {"url": "c"})) == ("[redacted]", '"c"')
         assert verdicts(await previews.diff("shop", **copying("b:"))) == {"shop": "skipped"}
+
+
+async def test_the_copy_of_a_secret_that_no_key_opens_stays_hidden(tenant, previews):
+    await tenant.emit("shop", [secret("login", key=PASSWORD), config_map("copy", {"url": PASSWORD})])
+    async with previews.shard():
+        await tenant.reaches("shop")
+    await tenant.delete(KEY, SECRET)
+    async with previews.shard():
+        report = await previews.diff("shop", [secret("login", key="other"), config_map("copy", {"url": "c"})])
+    assert "data.url" in json.dumps(report) and PASSWORD not in json.dumps(report)
 
 
 async def test_a_secret_that_only_an_older_version_took_stays_hidden(tenant, previews):
