@@ -10,6 +10,7 @@ from fleet.engine.meter import Charge, metered
 from fleet.engine.partitions import Key
 from fleet.engine.workers import Workers, end_tasks
 from fleet.kube.congestion import TENANT
+from fleet.kube.seats import CALLER, Caller
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +47,7 @@ class Jobs:
         # Without the caller's veto: a pause interrupts a job, which must still record that it is over.
         context = Context()
         context.run(TENANT.set, key.tenant)
+        context.run(CALLER.set, Caller(key))
         task = asyncio.create_task(metered(job.run(), charge), context=context)
         self.running[key] = Running(job, task, partition)
         task.add_done_callback(partial(self._ended, key))

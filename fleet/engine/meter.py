@@ -7,6 +7,8 @@ from contextvars import ContextVar
 from time import thread_time
 from typing import Any, TypeVar
 
+from fleet.kube.seats import CALLER
+
 T = TypeVar("T")
 
 Charge = Callable[[float], None]
@@ -22,7 +24,10 @@ async def metered(work: Coroutine[Any, Any, T], charge: Charge) -> T:
 @types.coroutine
 def _steps(work: Coroutine[Any, Any, T], charge: Charge) -> Generator[Any, None, T]:
     thrown: BaseException | None = None
+    caller = CALLER.get()
     while True:
+        if caller:
+            caller.idle = 0
         start = thread_time()
         try:
             awaited = work.send(None) if thrown is None else work.throw(thrown)

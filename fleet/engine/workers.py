@@ -13,6 +13,7 @@ from fleet.engine.partitions import Key
 from fleet.engine.queue import FairQueue, Priority
 from fleet.kube.congestion import TENANT
 from fleet.kube.errors import ApiError, Conflict, KubeError
+from fleet.kube.seats import CALLER, SLOW_TICKS, TICK_SECONDS, Caller
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +26,10 @@ class Workers:
     def __init__(self, handle: Callable[[Key, Priority], Awaitable[None]]) -> None:
         self.queue = FairQueue(WORKERS_PER_TENANT)
         self.running: dict[Key, asyncio.Task[None]] = {}
+        self.on_step_aside: list[Callable[[Key], None]] = []
+        """Are told of a run that will take long, perhaps more than once."""
+        self._callers: dict[Key, Caller] = {}
+        self._ticker: asyncio.TimerHandle | None = None
         self._handle = handle
         self._loop = asyncio.get_running_loop()
         self._timers: dict[Key, tuple[float, asyncio.TimerHandle]] = {}
@@ -52,6 +57,8 @@ class Workers:
     def step_aside(self, key: Key) -> None:
         """The key's run goes on, but it is only waiting, so another key may have its worker."""
         self.queue.set_aside(key)
+        for observer in self.on_step_aside:
+            observer(key)
         self._fill()
 
     async def close(self) -> None:
@@ -73,6 +80,20 @@ class Workers:
             # Whoever woke the key must not pass its own context on to it.
             task = self.running[key] = self._loop.create_task(self._run(key, priority), context=Context())
             task.add_done_callback(partial(self._finished, key))
+        if self.running and not self._ticker:
+            self._ticker = self._loop.call_later(TICK_SECONDS, self._tick, context=self._blank)
+
+    def _tick(self) -> None:
+        """Finds the runs that wait for something other than a request of their own, such as discovery.
+
+        The client judges requests: a server that is only busy must not be sent more of them.
+        """
+        self._ticker = None
+        for key, caller in list(self._callers.items()):
+            caller.idle = 0 if caller.requests else caller.idle + 1
+            if caller.idle == SLOW_TICKS:
+                self.step_aside(key)
+        self._fill()
 
     def _finished(self, key: Key, _: asyncio.Task[None]) -> None:
         del self.running[key]
@@ -81,6 +102,8 @@ class Workers:
 
     async def _run(self, key: Key, priority: Priority) -> None:
         start = monotonic()
+        caller = self._callers[key] = Caller(key, partial(self.step_aside, key))
+        CALLER.set(caller)
         TENANT.set(key.tenant)
         try:
             await self._handle(key, priority)
@@ -88,6 +111,9 @@ class Workers:
             self._retry(key, error)
         else:
             self._failures.pop(key, None)
+        finally:
+            del self._callers[key]
+            caller.step_aside = None  # A task that the run has started may outlive it.
         metrics.RECONCILE_SECONDS.labels(key.kind).observe(monotonic() - start)
 
     def _retry(self, key: Key, error: Exception) -> None:

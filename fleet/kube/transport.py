@@ -7,7 +7,7 @@ import socket
 import ssl
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 from fleet.kube.coalescing import Coalescer
@@ -24,12 +24,13 @@ from fleet.kube.errors import (
     from_response,
     one_line,
 )
+from fleet.kube.seats import CALLER, Caller, Request, Seats
 
 Gate = Callable[[], Awaitable[None]]
 Observer = Callable[[str, str, int], None]
 
 POOL = 64
-"""Reads in flight at once, and writes. Watches and lists have connections of their own."""
+"""Reads in flight at once, and writes. Watches, lists and stalled requests have connections of their own."""
 CONNECT_TIMEOUT = 10.0
 SERVER_TIMEOUT = 60.0
 """How long the API server works on a request that names no time-out."""
@@ -66,6 +67,7 @@ class _Attempt:
     patience: float
     sent: bool = False
     reused: bool = False
+    code: int = 0
     refusal: Exception | None = None
 
 
@@ -87,6 +89,7 @@ class Transport:
         self.observe = observe
         self._dialler = Dialler(profile.url, profile.server.tls_server_name, profile.server.proxy_url)
         self._congestion = Congestion()
+        self._seats = Seats()
         self._next_turn = 0.0
         # Apart, so that writes that wait at the gate cannot keep reads out.
         self._reads, self._writes = asyncio.Semaphore(POOL), asyncio.Semaphore(POOL)
@@ -143,31 +146,53 @@ class Transport:
         request = self._spelled(call, credential)
         if self.qps > 0 and call.verb != "watch":
             await self._take_turn()
-        if tenant := TENANT.get() if call.write else "":
-            await self._congestion.enter(tenant)
-        code, coalescer = 0, self.coalescer
-        began = coalescer.began() if coalescer else 0
+        if call.stream:
+            return await self._ask(call, request, attempt, credential)
+        tenant, caller, seat = TENANT.get(), CALLER.get() or Caller(None), None
+        # A request that takes long gives these back early, so that it holds up nothing but its own kind.
+        shared = ExitStack()
+        caller.requests += 1
         try:
-            async with nullcontext() if call.stream else self._writes if call.write else self._reads:
-                connection = await self._cleared(attempt, credential.tls)
-                attempt.sent, sent_at = True, time.monotonic()
-                body = await connection.ask(request, attempt.patience, stream=call.stream)
-                code = connection.status
-                if call.write and code < 300:
-                    self._congestion.answered(call.verb, call.kind, time.monotonic() - sent_at)
-                if code >= 300 or not call.stream:
-                    self._dialler.keep(connection)
+            if tenant:
+                if call.write:
+                    await self._congestion.enter(tenant)
+                    shared.callback(self._congestion.leave, tenant)
+                seat, seated = _seat_for(tenant, caller, shared)
+                self._seats.join((call.kind, call.write), seat)
+                if not await seated:
+                    what = f"requests for {call.kind} objects" if call.kind else "requests"
+                    raise Unreachable(f"not sent, since {self.server} is slow to answer {what}", sent=False)
+            if coalescer := self.coalescer:
+                shared.callback(coalescer.ended, coalescer.began())
+            pool = self._writes if call.write else self._reads
+            await pool.acquire()
+            shared.callback(pool.release)
+            return await self._ask(call, request, attempt, credential)
+        finally:
+            caller.requests -= 1
+            shared.close()
+            if seat:
+                self._seats.leave((call.kind, call.write), seat, answered=0 < attempt.code < 500)
+
+    async def _ask(
+        self, call: Call, request: bytes, attempt: _Attempt, credential: Credential
+    ) -> tuple[Connection, bytes]:
+        try:
+            connection = await self._cleared(attempt, credential.tls)
+            attempt.sent, sent_at = True, time.monotonic()
+            body = await connection.ask(request, attempt.patience, stream=call.stream)
+            attempt.code = code = connection.status
+            if call.write and code < 300:
+                self._congestion.answered(call.verb, call.kind, time.monotonic() - sent_at)
+            if code >= 300 or not call.stream:
+                self._dialler.keep(connection)
         except OSError as error:
             if error is attempt.refusal:
                 raise
             raise self.broken(error, attempt.sent) from error
         finally:
-            if tenant:
-                self._congestion.leave(tenant)
-            if coalescer:
-                coalescer.ended(began)
             if self.observe is not None and attempt.refusal is None:
-                self.observe(call.verb, call.kind, code)
+                self.observe(call.verb, call.kind, attempt.code)
         if code >= 300:
             raise from_response(code, body, connection.retry_after)
         return connection, body
@@ -210,6 +235,21 @@ class Transport:
         self._next_turn = max(self._next_turn, now - max(1.0, 1 / self.qps)) + 1 / self.qps
         if self._next_turn > now:
             await asyncio.sleep(self._next_turn - now)
+
+
+def _seat_for(tenant: str, caller: Caller, shared: ExitStack) -> tuple[Request, asyncio.Future[bool]]:
+    seated: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+
+    def decided(admitted: bool) -> None:
+        if not seated.cancelled():
+            seated.set_result(admitted)
+
+    def stalled() -> None:
+        shared.close()
+        if caller.step_aside:
+            caller.step_aside()
+
+    return Request(tenant, decided, stalled, gives_up=caller.step_aside is not None), seated
 
 
 def _headers(call: Call, credential: Credential) -> list[tuple[str, str]]:
