@@ -1,8 +1,10 @@
 """A shard's side of a fleet-wide limit: who waits for a permit, and who holds one."""
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable
-from itertools import islice
+from dataclasses import dataclass
+from itertools import count, islice, zip_longest
+from math import ceil
 from typing import Final
 
 import msgspec
@@ -14,17 +16,33 @@ OFFERED: Final = 64
 """How many tenants without a permit a shard names at once. The rest wait their turn unnamed."""
 
 
+class GroupUsage(msgspec.Struct, frozen=True):
+    """Of the keys that do the same work, such as the compositions of one Synthesizer."""
+
+    held: int = 0
+    offers: dict[str, int] = {}
+    """Waiting keys by tenant, the longest waiting tenant first."""
+    overdue: bool = False
+    """Whether a holder has taken so long that the group may lose a permit to another."""
+    newest: int = 0
+    """The number of the permit that it would lose: the one with the least work behind it."""
+
+
 class Usage(msgspec.Struct, frozen=True):
     """All that the coordinator needs to know. Its size depends on the limit, not on the backlog."""
 
     seen: int = 0
     """How many of this coordinator's grants have arrived."""
     holders: dict[str, int] = {}
-    offers: dict[str, int] = {}
-    """Waiting keys by tenant, the longest waiting tenant first."""
+    groups: dict[str, GroupUsage] = {}
     abandoned: int = 0
     """How many permits have been abandoned under this coordinator."""
     waiting: int = 0
+
+    @property
+    def offers(self) -> dict[str, int]:
+        """Waiting keys by tenant, whatever their group."""
+        return sum((Counter(group.offers) for group in self.groups.values()), Counter[str]())
 
 
 class Grants(msgspec.Struct, frozen=True):
@@ -32,52 +50,74 @@ class Grants(msgspec.Struct, frozen=True):
 
     first: int
     tenants: tuple[str, ...]
+    groups: tuple[str, ...] = ()
+    """The group of each. Without them, a permit goes to its tenant's first key."""
+    preempted: tuple[int, ...] = ()
+    """The numbers of permits that the shard is to give back."""
+
+
+@dataclass(slots=True)
+class _Permit:
+    number: int
+    group: str
+    taken: bool = False
+    overdue: bool = False
 
 
 class Limit:
     def __init__(self, granted: Callable[[Key], None], changed: Callable[[], None]) -> None:
+        self.on_preempt: Callable[[Key], None] = lambda key: None
+        """Ends the work of a key whose group is `overdue`. Is called again until the permit is released."""
         self._granted = granted
         self._changed = changed
-        self._queues: OrderedDict[str, Waitlist] = OrderedDict()
-        self._waiting = 0
-        self._taken: dict[Key, bool] = {}
-        self._holders: dict[str, int] = {}
+        self._queues: OrderedDict[str, OrderedDict[str, Waitlist]] = OrderedDict()
+        """By group and tenant."""
+        self._waiting: dict[Key, str] = {}
+        self._permits: dict[Key, _Permit] = {}
+        self._numbers = count(1)
         self._seen = 0
         self._abandoned = 0
 
-    def acquire(self, key: Key, priority: int = 0) -> bool:
+    def acquire(self, key: Key, priority: int = 0, group: str = "") -> bool:
         """True if the key holds a permit. If not, it waits, and is woken when it has one.
 
-        A lower priority goes first, among the keys of one tenant.
+        A lower priority goes first, among the keys of one tenant and group.
         """
-        if key in self._taken:
-            self._taken[key] = True
+        if permit := self._permits.get(key):
+            permit.taken, permit.group = True, group
             return True
-        if (queue := self._queues.get(key.tenant)) is None:
-            queue = self._queues[key.tenant] = Waitlist()
-        before = len(queue)
-        queue.add(key, priority)
-        if len(queue) > before:
-            self._waiting += 1
+        is_news = self._waiting.get(key) != group
+        if is_news:
+            self._stop_waiting(key)
+            self._waiting[key] = group
+        queues = self._queues.setdefault(group, OrderedDict())
+        if key.tenant not in queues:
+            queues[key.tenant] = Waitlist()
+        queues[key.tenant].add(key, priority)
+        if is_news:
             self._changed()
         return False
 
-    def adopt(self, key: Key) -> None:
+    def adopt(self, key: Key, group: str = "") -> None:
         """Count work that was found in flight, whatever the limit."""
-        if key not in self._taken:
-            self._stop_waiting(key)
-            self._hold(key)
+        if key not in self._permits:
+            self._hold(key, group)
             self._changed()
-        self._taken[key] = True
+        self._permits[key].taken = True
+
+    def overdue(self, key: Key) -> None:
+        """The holder takes so long that its group must make room for one that has no permit."""
+        if permit := self._permits.get(key):
+            permit.overdue = True
+            self._changed()
+
+    def peers(self, key: Key) -> int:
+        """How many other permits the holder's group has on this shard."""
+        return sum(permit.group == self._permits[key].group for permit in self._permits.values()) - 1
 
     def release(self, key: Key) -> None:
         """The work is known to be over, or is no longer wanted."""
-        if self._taken.pop(key, None) is not None:
-            self._holders[key.tenant] -= 1
-            if not self._holders[key.tenant]:
-                del self._holders[key.tenant]
-            self._changed()
-        elif self._stop_waiting(key):
+        if self._permits.pop(key, None) or self._stop_waiting(key):
             self._changed()
 
     def abandon(self, key: Key) -> None:
@@ -85,49 +125,74 @@ class Limit:
 
         Nobody else gets the permit until the next owner has had the chance to adopt it.
         """
-        self._abandoned += self._taken.get(key, False)
+        self._abandoned += self._has_taken(key)
         self.release(key)
 
     def withdraw(self, key: Key) -> None:
         """Give up a wait, or a permit that the key has not taken yet."""
-        if not self._taken.get(key):
+        if not self._has_taken(key):
             self.release(key)
 
     def usage(self) -> Usage:
-        first = islice(self._queues.items(), OFFERED + len(self._holders))
-        offers = {tenant: len(queue) for tenant, queue in first}
-        return Usage(self._seen, dict(self._holders), offers, self._abandoned, self._waiting)
+        held: dict[str, list[_Permit]] = {}
+        for permit in self._permits.values():
+            held.setdefault(permit.group, []).append(permit)
+        named = dict(islice(self._queues.items(), OFFERED + len(held)))
+        groups = {}
+        for group in named | held:
+            permits, queues = held.get(group, ()), named.get(group)
+            first = islice(queues.items(), ceil(OFFERED / len(named)) + len(permits)) if queues else ()
+            groups[group] = GroupUsage(
+                held=len(permits),
+                offers={tenant: len(queue) for tenant, queue in first},
+                overdue=any(permit.overdue for permit in permits),
+                newest=permits[-1].number if permits else 0,
+            )
+        holders = dict(Counter(key.tenant for key in self._permits))
+        return Usage(self._seen, holders, groups, self._abandoned, len(self._waiting))
 
     def grant(self, grants: Grants) -> None:
         """Hand out the permits that are new. One that its tenant no longer wants goes back."""
-        fresh = grants.tenants[self._seen - grants.first :]
+        fresh = list(zip_longest(grants.tenants, grants.groups))[self._seen - grants.first :]
         self._seen += len(fresh)
-        keys = [self._serve(tenant) for tenant in fresh if tenant in self._queues]
+        keys = [key for tenant, group in fresh if (key := self._serve(tenant, group))]
         if fresh and (self._queues or len(keys) < len(fresh)):
             self._changed()
         for key in keys:
             self._granted(key)
+        for key in [key for key, permit in self._permits.items() if permit.number in grants.preempted]:
+            self.on_preempt(key)
 
     def restart(self) -> None:
         """A new coordinator counts from zero. Permits that are held stay held."""
         self._seen = self._abandoned = 0
 
-    def _serve(self, tenant: str) -> Key:
-        self._queues.move_to_end(tenant)
-        _, key = self._queues[tenant].first()
-        self._stop_waiting(key)
-        self._hold(key)
+    def _has_taken(self, key: Key) -> bool:
+        return key in self._permits and self._permits[key].taken
+
+    def _serve(self, tenant: str, group: str | None) -> Key | None:
+        groups = self._queues if group is None else self._queues.keys() & {group}
+        firsts = [self._queues[each][tenant].first() for each in groups if tenant in self._queues[each]]
+        if not firsts:
+            return None
+        _, key = min(firsts)
+        group = self._waiting[key]
+        self._queues.move_to_end(group)
+        self._queues[group].move_to_end(tenant)
+        self._hold(key, group)
         return key
 
-    def _hold(self, key: Key) -> None:
-        self._taken[key] = False
-        self._holders[key.tenant] = self._holders.get(key.tenant, 0) + 1
+    def _hold(self, key: Key, group: str) -> None:
+        self._stop_waiting(key)
+        self._permits[key] = _Permit(next(self._numbers), group)
 
     def _stop_waiting(self, key: Key) -> bool:
-        queue = self._queues.get(key.tenant)
-        if queue is None or not queue.discard(key):
+        if (group := self._waiting.pop(key, None)) is None:
             return False
-        self._waiting -= 1
-        if not queue:
-            del self._queues[key.tenant]
+        queues = self._queues[group]
+        queues[key.tenant].discard(key)
+        if not queues[key.tenant]:
+            del queues[key.tenant]
+        if not queues:
+            del self._queues[group]
         return True

@@ -15,14 +15,35 @@ class Rig:
         self.permits = Permits(size)
         self.limits = []
         self.holding = []
+        self.preempted = {}
         for shard in range(shards):
             desk = Desk()
             desk.on_grant = lambda key, shard=shard: self.holding.append((shard, key))
             self.limits.append(desk.limit("work"))
+            self.limits[-1].on_preempt = lambda key, shard=shard: self.preempted.setdefault((shard, key))
 
     def want(self, shard, tenant, count=1):
         for index in range(count):
             self.limits[shard].acquire(Key("Root", tenant, f"{shard}-{index}"))
+
+    def join(self, group, tenants, shard=0):
+        for tenant in tenants:
+            self.limits[shard].acquire(Key("Root", f"{group}-{tenant}", group), group=group)
+
+    def hang(self):
+        for shard, key in self.holding:
+            self.limits[shard].overdue(key)
+
+    def give_way(self):
+        """Returns the groups that hold permits, once the preempted have gone to the back of their queues."""
+        for _ in range(100):
+            self.settle()
+            if not self.preempted:
+                return Counter(key.name for _, key in self.holding)
+            shard, key = self.preempted.popitem()[0]
+            self.finish(self.holding.index((shard, key)))
+            self.limits[shard].acquire(key, group=key.name)
+        raise AssertionError("the preemptions do not end")
 
     def finish(self, index=0):
         shard, key = self.holding.pop(index)
@@ -132,3 +153,110 @@ def test_the_limit_holds_in_any_interleaving_and_all_work_gets_done(seed):
     while rig.settle():
         rig.finish()
     assert (rig.permits.used, rig.permits.waiting) == (0, 0)
+
+
+def test_one_group_alone_has_every_permit_however_long_it_takes():
+    rig = Rig(10)
+    rig.join("only", range(40))
+    rig.settle()
+    rig.hang()
+    before = list(rig.holding)
+    assert (rig.give_way(), rig.holding) == ({"only": 10}, before)
+
+
+def test_permits_go_to_the_group_with_the_fewest_and_nothing_is_preempted_before_it_is_overdue():
+    rig = Rig(10)
+    rig.join("large", range(1000))
+    rig.settle()
+    rig.join("small", range(1000))
+    assert rig.give_way() == {"large": 10}
+    for _ in range(10):
+        rig.finish()
+        rig.settle()
+    assert rig.give_way() == {"large": 5, "small": 5}
+
+
+@pytest.mark.parametrize("shards", [1, 3])
+@pytest.mark.parametrize("hanging", [1, 2, 3])
+@pytest.mark.parametrize("size", [1, 2, 10])
+def test_a_group_gets_a_permit_from_those_that_hang_and_at_once_when_they_are_known_to(size, hanging, shards):
+    rig = Rig(size, shards)
+    for group in range(hanging):
+        for shard in range(shards):
+            rig.join(f"hangs{group}", range(40 * shard, 40 * shard + 40), shard)
+        rig.settle()
+    for patience in (hanging, *[1] * 5):
+        rig.join("healthy", [0])
+        for _ in range(patience):
+            if "healthy" not in rig.give_way():
+                rig.hang()
+        assert rig.give_way()["healthy"] == 1
+        assert len(rig.holding) == rig.permits.used == size
+        rig.finish([key.name for _, key in rig.holding].index("healthy"))
+        for _ in range(hanging):
+            rig.give_way()
+            rig.hang()
+
+
+def test_a_trickle_of_quick_work_costs_a_slow_group_only_its_newest_permit():
+    rig = Rig(10, shards=2)
+    for shard in range(2):
+        rig.join("slow", range(40 * shard, 40 * shard + 40), shard)
+    rig.settle()
+    rig.hang()
+    first = set(rig.holding)
+    for _ in range(20):
+        rig.join("quick", [0])
+        assert rig.give_way() == {"slow": 9, "quick": 1}
+        rig.finish(-1)
+        rig.settle()
+    assert len(first & set(rig.holding)) == 9
+
+
+def test_groups_that_are_both_slow_stop_taking_each_others_only_permit():
+    rig = Rig(1)
+    for group in "ab":
+        rig.join(group, range(3))
+    for _ in range(2):
+        rig.give_way()
+        rig.hang()
+    before = list(rig.holding)
+    rig.give_way()
+    assert rig.holding == before
+
+
+def test_a_tenant_whose_own_work_hangs_still_gets_a_permit_for_another_group():
+    rig = Rig(4)
+    rig.join("hangs", range(40))
+    rig.settle()
+    rig.hang()
+    rig.limits[0].acquire(Key("Root", "hangs-0", "healthy"), group="healthy")
+    assert rig.give_way()["healthy"] == 1
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_the_limit_holds_with_groups_and_preemption_and_nothing_is_left_behind(seed):
+    random = Random(seed)
+    size = random.choice([1, 2, 3, 10])
+    rig = Rig(size, shards=3)
+    for _ in range(400):
+        shard = random.randrange(3)
+        key = Key("Root", random.choice("abcd"), random.choice("xyz"))
+        match random.randrange(7):
+            case 0 if (shard, key) not in rig.holding:
+                rig.limits[shard].acquire(key, group=key.name)
+            case 1:
+                rig.report(shard)
+            case 2:
+                rig.deliver(shard)
+            case 3 if rig.holding:
+                rig.finish(random.randrange(len(rig.holding)))
+            case 4 if (shard, key) not in rig.holding:
+                rig.limits[shard].withdraw(key)
+            case 5:
+                rig.hang()
+        assert len(rig.holding) <= rig.permits.used <= size
+    while rig.settle():
+        rig.finish()
+    assert (rig.permits.used, rig.permits.waiting) == (0, 0)
+    assert not (rig.permits._groups or rig.permits._preempting)
