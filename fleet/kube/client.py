@@ -77,6 +77,8 @@ class Client:
         """The one that the kubeconfig's context names, for commands that take an object's name."""
         self.watch_seconds = 60
         """A watch asks to be ended after one to one and a half times this. Longer silence is a failure."""
+        self.on_answer: Callable[[Obj, bool], None] = lambda obj, wrote: None
+        """Is shown each single object that is read or written."""
 
     @property
     def qps(self) -> float:
@@ -102,6 +104,7 @@ class Client:
         accept = _METADATA if metadata_only else JSON
         call = Call("GET", calls.object_path(kind, namespace, name), {"Accept": accept}, "get", kind.kind)
         obj = await self._send(call, kind)
+        self.on_answer(obj, False)
         return _typed(obj, kind) if metadata_only else obj
 
     async def find(self, kind: Kind, namespace: str, name: str, *, metadata_only: bool = False) -> Obj | None:
@@ -335,7 +338,10 @@ class Client:
     async def _change(self, call: Call, kind: Kind, namespace: str, name: str) -> Obj:
         if call.write and (veto := VETO.get()):
             call.check = partial(veto, self.server, kind, namespace if kind.namespaced else "", name)
-        return await self._send(call, kind)
+        obj = await self._send(call, kind)
+        if call.write:
+            self.on_answer(obj, True)
+        return obj
 
     async def _send(self, call: Call, kind: Kind | None = None) -> Obj:
         _, body = await self._exchange(call, kind)

@@ -1,5 +1,8 @@
 """Starts the syntheses that are due, under the fleet-wide limit and the rollout cooldown."""
 
+import asyncio
+from contextvars import Context as Variables
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from time import monotonic
 from uuid import uuid4
@@ -7,11 +10,12 @@ from uuid import uuid4
 from msgspec.structs import replace
 
 from fleet.compositions import metrics
-from fleet.compositions.api import SYNTHESIZER, Composition, Synthesizer
+from fleet.compositions.api import COMPOSITION, SYNTHESIZER, Composition, Synthesizer
 from fleet.compositions.context import Context
 from fleet.compositions.rollouts.course import Course
 from fleet.compositions.rollouts.gate import Gate
 from fleet.compositions.status import Situation, describe
+from fleet.compositions.synthesis.feedback import Feedback
 from fleet.compositions.synthesis.flight import Flight
 from fleet.compositions.synthesis.scheduling import (
     Reason,
@@ -26,6 +30,20 @@ from fleet.kube.errors import KubeError
 
 DISPATCH_SECONDS = 2
 """The server drops a dispatch that it has not stored by then, so a dead shard's cannot land later."""
+OVERDUE_SECONDS = 3
+"""After so long a synthesis may hang, and its Synthesizer must make room for one that has no permit."""
+
+
+@dataclass(slots=True)
+class _Run:
+    """What a composition's last synthesis leaves for the next, for as long as one follows another."""
+
+    patience: float = OVERDUE_SECONDS
+    next_patience: float = OVERDUE_SECONDS
+    may_finish: bool = False
+    """The one before was overtaken by a change. If this one gave way too, there might never be output."""
+    overtaken: bool = False
+    preempted: bool = False
 
 
 class Dispatcher:
@@ -35,11 +53,20 @@ class Dispatcher:
         self._engine = context.engine
         self._permits = context.permits
         self._pace = context.engine.desk.pace(ROLLOUT)
+        self._feedback = Feedback(context)
+        self._runs: dict[Key, _Run] = {}
+        self._queued: set[Key] = set()
+        """Those that wait for a permit or a slot."""
+        self._stalled: set[Key] = set()
+        """Those that had to give that up, because their resources' requests hang."""
+        self._pending: dict[Key, str] = {}
+        self._permits.on_preempt = self._preempt
+        self._engine.workers.on_step_aside.append(self._step_aside)
 
     def observe(self, key: Key, old: Composition | None, new: Composition | None) -> None:
         """Count what a predecessor left in flight, before its partition is reported as synced."""
         if new is None:
-            self.stand_down(key)
+            self._rest(key)
             return
         status = new.status
         for synthesis in (status.in_flight_synthesis, status.current_synthesis, status.previous_synthesis):
@@ -50,8 +77,17 @@ class Dispatcher:
 
     def stand_down(self, key: Key) -> None:
         """Give up every wait. A permit that is in use stays with its flight."""
+        self._queued.discard(key)
         self._pace.release(key)
         self._permits.withdraw(key)
+
+    def pending(self, key: Key) -> str | None:
+        """None unless a change has made the output obsolete. Then, why its synthesis is slowed, if it is."""
+        return self._pending.get(key)
+
+    def goes_first(self, key: Key) -> bool:
+        """Whether to wait for the permit without applying, since requests that hang would cost it again."""
+        return key in self._stalled
 
     def wind_up(self, key: Key, composition: Composition) -> bool:
         """End the synthesis in flight. True until that is done; the key is woken then."""
@@ -64,22 +100,34 @@ class Dispatcher:
         """Dispatch a synthesis if one is due and may start. True while it waits for nothing but a permit."""
         now, target = datetime.now(UTC), course.target
         reason = self._gate.reason(key, composition, course, situation, now)
+        self._queued.discard(key)
+        self._pending.pop(key, None)
+        if reason is not None and not reason.deferred and reason is not Reason.RETRY:
+            self._pending[key] = ""
         if key in self._engine.jobs or self._recall(key, composition):
             if reason is not None and (course.urgent or not reason.deferred) and in_flight(composition):
-                self._engine.jobs.interrupt(key)
+                run = self._runs.setdefault(key, _Run())
+                run.overtaken = True
+                if course.urgent or not run.may_finish:
+                    self._engine.jobs.interrupt(key)
             return False
         if target is None or reason is None:
-            self.stand_down(key)
+            self._rest(key)
             if target and situation.allows_synthesis and (due := retry_at(composition)) and due > now:
                 self._engine.workers.wake_after(key, (due - now).total_seconds())
             return False
+        if await self._is_slowed(key, composition, course, situation, reason):
+            return False
+        self._queued.add(key)
         if course.moves or not reason.deferred:
             self._pace.release(key)
         elif not self._pace.request(key, rollout_order(reason, composition, target)):
             self._permits.withdraw(key)
             return False
-        if not self._permits.acquire(key, Reason.FORCED if course.urgent else reason):
+        if not self._permits.acquire(key, Reason.FORCED if course.urgent else reason, target.metadata.name):
             return True
+        self._queued.discard(key)
+        self._stalled.discard(key)
         try:
             await self._dispatch(key, composition, course, situation, reason)
         finally:
@@ -88,12 +136,51 @@ class Dispatcher:
                 self._permits.release(key)
         return False
 
+    async def _is_slowed(
+        self, key: Key, composition: Composition, course: Course, situation: Situation, reason: Reason
+    ) -> bool:
+        if course.moves or reason not in (Reason.INPUT_MODIFIED, Reason.DEFERRED_INPUT_MODIFIED):
+            self._feedback.forget(key)
+            return False
+        assert course.target is not None
+        pause, why = await self._feedback.pause(key, composition, course.target, situation.inputs)
+        if pause:
+            self.stand_down(key)
+            self._pending[key] = why
+            self._engine.events.emit(COMPOSITION, composition.metadata, "FeedbackLoop", why)
+            self._engine.workers.wake_after(key, pause)
+        return pause > 0
+
+    def _rest(self, key: Key) -> None:
+        self.stand_down(key)
+        self._feedback.forget(key)
+        self._stalled.discard(key)
+        self._runs.pop(key, None)
+        self._pending.pop(key, None)
+
+    def _step_aside(self, key: Key) -> None:
+        """A permit or a slot that is granted now would lie idle until the reconcile ends."""
+        if key in self._queued:
+            self.stand_down(key)
+            self._stalled.add(key)
+            self._engine.workers.wake(key)
+
+    def _preempt(self, key: Key) -> None:
+        if run := self._runs.get(key):
+            run.preempted = True
+            if not self._permits.peers(key):  # Or a Synthesizer that is only slow might never finish.
+                run.next_patience = 2 * run.patience
+        self._engine.jobs.interrupt(key)
+        if key in self._queued:
+            self.stand_down(key)
+            self._engine.workers.wake(key)
+
     def _recall(self, key: Key, composition: Composition) -> bool:
         """Cancel a synthesis that is in flight although nothing in this shard runs it."""
         synthesis = in_flight(composition)
         if synthesis is None or key in self._engine.jobs:
             return False
-        self._permits.adopt(key)
+        self._permits.adopt(key, composition.spec.synthesizer.name)
         situation = Situation(inputs=composition.status.input_revisions)
         self._start(key, composition, Flight(self._context, key, composition, synthesis, situation))
         return True
@@ -103,6 +190,8 @@ class Dispatcher:
     ) -> None:
         live, target = course.live, course.target
         assert live is not None and target is not None
+        last = self._runs.setdefault(key, _Run())
+        last.preempted = False
         if (reason.deferred or course.moves) and not await self._is_latest(live):
             return  # The event that the cache lacks will wake the key.
         meta, now, start = composition.metadata, datetime.now(UTC), monotonic()
@@ -117,12 +206,23 @@ class Dispatcher:
                 self._start(key, composition, Flight(self._context, key, composition, synthesis, situation))
             raise
         self._start(key, composition, Flight(self._context, key, dispatched, synthesis, situation, target))
+        self._feedback.dispatched(key)
+        self._supervise(key, last)
         metrics.SYNTHESES.inc()
         metrics.SCHEDULING_SECONDS.observe(monotonic() - start)
 
     def _start(self, key: Key, composition: Composition, flight: Flight) -> None:
         if key not in self._engine.jobs:
             self._engine.start(key, flight, partition_on(composition.metadata))
+
+    def _supervise(self, key: Key, last: _Run) -> None:
+        run = self._runs[key] = _Run(last.next_patience, may_finish=last.overtaken)
+        if running := self._engine.jobs.running.get(key):
+            loop = asyncio.get_running_loop()
+            timer = loop.call_later(run.patience, self._permits.overdue, key, context=Variables())
+            running.task.add_done_callback(lambda _: timer.cancel())
+            if last.preempted:  # While it was being dispatched.
+                running.job.interrupt()
 
     async def _is_latest(self, target: Synthesizer) -> bool:
         """A rollout must not go on with a version that its author has already replaced."""

@@ -20,6 +20,12 @@ class Fights:
         """The seconds that a repair still has to wait."""
         return max(self._repairs.get(resource, (0, now))[1] - now, 0)
 
+    def is_on(self, resource: Hashable, now: float) -> bool:
+        return resource in self._repairs and now - self._repairs[resource][1] < CALM_SECONDS
+
+    def end(self, resource: Hashable) -> None:
+        self._repairs.pop(resource, None)
+
     def repaired(self, resource: Hashable, now: float) -> None:
         count, earliest = self._repairs.pop(resource, (0, now))
         count = count + 1 if now - earliest < CALM_SECONDS else 1
