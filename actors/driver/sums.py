@@ -16,10 +16,13 @@ class Sums:
         self._families: dict[str, tuple[str, str]] = {}
         self._live: dict[str, dict[_Series, float]] = {}
         self._retired: dict[_Series, float] = {}
+        self._ended: dict[str, set[_Series]] = {}
+        """The series that a process no longer reports. They count for as long as another does."""
 
     def update(self, source: str, metrics: Iterable[Metric]) -> None:
         before = self._live.get(source, {})
         values = {series: value for series, value in before.items() if self._cumulative(series)}
+        ended = self._ended[source] = set(values)
         for metric in metrics:
             self._families[metric.name] = (metric.documentation, metric.type)
             for sample in metric.samples:
@@ -27,9 +30,14 @@ class Sums:
                     series = (metric.name, sample.name, tuple(sorted(sample.labels.items())))
                     # Snapshots can overtake each other.
                     values[series] = max(sample.value, values.get(series, sample.value))
+                    ended.discard(series)
         self._live[source] = values
+        for series in [series for series in ended if not self._is_reported(series)]:
+            for kept in (self._retired, *self._live.values()):
+                kept.pop(series, None)
 
     def retire(self, source: str) -> None:
+        self._ended.pop(source, None)
         for series, value in self._live.pop(source, {}).items():
             if self._cumulative(series):
                 self._retired[series] = self._retired.get(series, 0) + value
@@ -45,6 +53,9 @@ class Sums:
             spelled = {key: text.removesuffix(".0") if key == "le" else text for key, text in labels}
             families[family].add_sample(name, spelled, value)
         yield from families.values()
+
+    def _is_reported(self, series: _Series) -> bool:
+        return any(series in values and series not in self._ended[by] for by, values in self._live.items())
 
     def _cumulative(self, series: _Series) -> bool:
         return self._families[series[0]][1] in _CUMULATIVE

@@ -5,6 +5,7 @@ import logging
 import sys
 from collections.abc import Callable, Iterator
 from enum import Enum, auto
+from time import monotonic
 from typing import Generic, TypeVar
 
 import msgspec
@@ -69,6 +70,8 @@ class Cache(Generic[T]):
     ) -> None:
         self.kind = kind
         self.synced = asyncio.Event()
+        self.heard = monotonic()
+        """When a list last brought something."""
         self.on_failure: Callable[[KubeError], None] = lambda error: None
         self.on_restore: Callable[[], None] = lambda: None
         """Called when the server has gone back in time, as after etcd was restored. The cache follows it."""
@@ -98,6 +101,10 @@ class Cache(Generic[T]):
 
     def __iter__(self) -> Iterator[T]:
         return map(self._shelf.peek, list(self._entries.values()))
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._entries
 
     def names(self) -> list[Name]:
         return list(self._entries)
@@ -150,6 +157,7 @@ class Cache(Generic[T]):
         ]:
             self._remove(name, Source.LIST)
         self._merge(listing)
+        self.heard = monotonic()
         self.synced.set()
 
     def changed(self, obj: Obj) -> None:
@@ -183,6 +191,7 @@ class Cache(Generic[T]):
 
     def _collector(self, into: dict[Name, Entry[T]]) -> Callable[[Obj], None]:
         def collect(obj: Obj) -> None:
+            self.heard = monotonic()
             old = self._entries.get(name := name_of(obj))
             if entry := old if old and old.version == version_of(obj) else self._entry(obj, old):
                 into[name] = entry

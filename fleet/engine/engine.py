@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
@@ -11,7 +11,6 @@ import numpy as np
 
 from fleet.engine import metrics, partitions
 from fleet.engine.absence import sweep_namespaces
-from fleet.engine.backoff import Backoff
 from fleet.engine.cache import Cache, Observer, Parse, PartitionedCache
 from fleet.engine.controller import Controller
 from fleet.engine.desk import Desk
@@ -26,11 +25,11 @@ from fleet.engine.queue import Priority
 from fleet.engine.reconciler import R, Reconciler
 from fleet.engine.roots import Roots
 from fleet.engine.shelf import Packing
+from fleet.engine.unlisted import Dispensable, until_listed
 from fleet.engine.workers import Workers, end_tasks
 from fleet.kube.client import Client
 from fleet.kube.config import Cluster
 from fleet.kube.discovery import Discovery
-from fleet.kube.errors import KubeError
 from fleet.kube.kinds import NAMESPACE, Kind
 from fleet.kube.meta import Meta
 
@@ -41,7 +40,6 @@ Routine = Callable[[], Coroutine[Any, Any, None]]
 
 GRACE_SECONDS = 5
 """How long work may go on in a partition that is being handed over."""
-RELIST = Backoff(0.2, 5)
 DUTY_RESTART_SECONDS = 5
 
 
@@ -113,7 +111,8 @@ class Engine:
         cache = self.roots.add(reconciler)
         metrics.RECONCILE_ERRORS.labels(reconciler.kind.kind)  # So that the series starts at zero.
         self._rely_on(cache)
-        self.follow(cache, cache.run)
+        holder = Dispensable(cache) if reconciler.dispensable else cache
+        self.follow(holder, holder.run)
         return cache
 
     def watch(
@@ -191,7 +190,7 @@ class Engine:
         self._moving = True
         async with asyncio.TaskGroup() as group:
             for holder in self._partitioned:
-                group.create_task(_until_done(partial(holder.gain, (self._active | gained) - {CLUSTER})))
+                group.create_task(until_listed(partial(holder.gain, (self._active | gained) - {CLUSTER})))
         self._active |= gained
         self._resume()
         if CLUSTER in gained and not self._duty_tasks:
@@ -265,18 +264,6 @@ class Engine:
     def _charge(self, partition: int | None, seconds: float) -> None:
         if partition is not None:
             self.busy[partition] += seconds
-
-
-async def _until_done(attempt: Callable[[], Awaitable[None]]) -> None:
-    failures = 0
-    while True:
-        try:
-            return await attempt()
-        except KubeError as error:
-            failures += 1
-            if failures.bit_count() == 1:
-                log.warning("Cannot list the partitions that this shard gains: %s", error)
-            await asyncio.sleep(RELIST.after(failures))
 
 
 async def _keep_running(duty: Routine) -> None:

@@ -1,6 +1,6 @@
 """The metrics of one process. The driver sums the shards' and serves them as one."""
 
-from functools import cache
+from time import monotonic
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
@@ -22,8 +22,20 @@ RECONCILE_ERRORS = Counter(
 )
 
 
-_requests = cache(_REQUESTS.labels)  # Finding a series costs more than counting in it.
+IDLE_SECONDS = 900.0
+"""The series of a kind that has had no request for so long go when another is added."""
+
+_series: dict[tuple[str, str, int], Counter] = {}  # Finding a series costs more than counting in it.
+_last_request: dict[str, float] = {}
 
 
 def count_request(verb: str, kind: str, code: int) -> None:
-    _requests(verb, kind, code).inc()
+    now = _last_request[kind] = monotonic()
+    if (labels := (verb, kind, code)) not in _series:
+        idle = {name for name, at in _last_request.items() if now - at > IDLE_SECONDS}
+        for old in [old for old in _series if old[1] in idle]:
+            del _series[old]
+            _last_request.pop(old[1], None)
+            _REQUESTS.remove(*old)
+        _series[labels] = _REQUESTS.labels(*labels)
+    _series[labels].inc()

@@ -31,6 +31,8 @@ class Reconciler(Placed, ABC, Generic[R]):
     packing: Packing[R] | None = None
     leads: bool = False
     """Whether a root of this kind is ever among the `superiors` of another."""
+    dispensable: bool = False
+    """Whether a partition may be served while these cannot be listed. Not if they record work in flight."""
     cancels_on_pause: bool = True
     """If not, a reconcile that is under way must end soon by itself once its writes raise Paused."""
 

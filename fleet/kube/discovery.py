@@ -8,11 +8,12 @@ from dataclasses import dataclass
 
 from fleet.kube.calls import JSON
 from fleet.kube.client import Client
-from fleet.kube.errors import ApiError, KubeError, NotFound, UnknownKind
+from fleet.kube.errors import ApiError, KubeError, NotFound, UnknownKind, Unlisted
 from fleet.kube.kinds import CRD, Kind, Obj
 
 API_SERVICE = Kind("apiregistration.k8s.io", "v1", "APIService", "apiservices", namespaced=False)
 REFRESH_PAUSE = 1.0
+REMEMBER_SECONDS = 300.0
 AGGREGATED = ",".join(
     [
         *(
@@ -31,10 +32,13 @@ class _Served:
 
 
 class Discovery:
-    """Remembers a kind until it is told to forget it: just after a restart, the server lists too few."""
+    """Keeps a kind for a while after it is last listed: just after a restart, the server lists too few."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, patience: float | None = None) -> None:
+        """If the server is silent for `patience` seconds, all who wait for it get Unlisted."""
         self._client = client
+        self._patience = patience
+        self._unlisted_since: dict[tuple[str, str], float] = {}
         self._kinds: dict[tuple[str, str], Kind] = {}
         self._served: list[_Served] = []
         """The latest answer, in the server's order of preference."""
@@ -114,23 +118,33 @@ class Discovery:
 
     async def _refresh(self) -> None:
         """Returns once a request that began after this call is answered. Concurrent callers share it."""
-        asked = time.monotonic()
+        asked, before = time.monotonic(), self._failure
         async with self._lock:
-            if self._began <= asked:
+            timed_out = self._failure is not before and isinstance(self._failure, Unlisted)
+            if self._began <= asked and not timed_out:
                 await asyncio.sleep(max(0.0, self._began + REFRESH_PAUSE - time.monotonic()))
                 began = time.monotonic()
                 try:
-                    self._served = [*await self._root("/api"), *await self._root("/apis")]
+                    async with asyncio.timeout(self._patience):
+                        self._served = [*await self._root("/api"), *await self._root("/apis")]
+                except TimeoutError:
+                    self._failure = Unlisted(f"cannot reach {self._client.server}: no answer in time")
                 except KubeError as error:
                     self._failure = error
                 else:
                     self._failure = None
-                    # Two resources can share a kind; the first is the preferred one.
-                    self._kinds |= {(s.kind.api_version, s.kind.kind): s.kind for s in reversed(self._served)}
+                    self._take_in(began)
                 self._missing.clear()
                 self._began = began
             if self._failure is not None:
                 raise self._failure.with_traceback(None)
+
+    def _take_in(self, now: float) -> None:
+        # Two resources can share a kind; the first is the preferred one.
+        listed = {(s.kind.api_version, s.kind.kind): s.kind for s in reversed(self._served)}
+        since = {key: self._unlisted_since.get(key, now) for key in self._kinds.keys() - listed.keys()}
+        self._unlisted_since = {key: at for key, at in since.items() if now - at < REMEMBER_SECONDS}
+        self._kinds = {key: self._kinds[key] for key in self._unlisted_since} | listed
 
     async def _root(self, path: str) -> list[_Served]:
         document = await self._client.request("GET", path, accept=AGGREGATED)

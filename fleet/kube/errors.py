@@ -26,6 +26,10 @@ class UnknownKind(KubeError):
     """Discovery does not list a kind. That does not prove that it is absent."""
 
 
+class Unlisted(KubeError):
+    """A kind has failed to be listed for longer than a blip lasts."""
+
+
 class ApiError(KubeError):
     """The server answered with a failure."""
 

@@ -44,3 +44,13 @@ def test_tallies_are_gauges_whatever_their_names_and_labels():
         'stuck{owner="team/a",synthesizer="web"} 2.0',
         'stuck{owner="",synthesizer="db"} 3.0',
     }
+
+
+def test_a_series_goes_once_no_shard_has_it_and_does_not_fall_before():
+    board = Board()
+    board.scraped("shard-0", snapshot(3))
+    board.scraped("shard-1", snapshot(10))
+    board.scraped("shard-0", Snapshot([]))
+    assert "done_total 13.0" in lines(board)
+    board.scraped("shard-1", Snapshot([]))
+    assert not any(line.startswith("done_total") for line in lines(board))

@@ -31,7 +31,7 @@ class Relay:
     def __init__(self, plane, folder, proxy=False, tls=None):
         self.links = set()
         self.accepted = 0
-        self.refusing = False
+        self.refusing = self._frozen = False
         self.greeting = b"HTTP/1.1 200 OK\r\n\r\n"
         self._plane = plane
         self._path = folder / "relay.kubeconfig"
@@ -64,6 +64,15 @@ class Relay:
         for link in self.links:
             link.silent = True
 
+    def go_down(self, frozen=False):
+        """For new connections too. They are refused, or else accepted and never answered."""
+        self.refusing, self._frozen = not frozen, frozen
+        self.silence() if frozen else self.cut()
+
+    def come_back(self):
+        self.refusing = self._frozen = False
+        self.cut()
+
     def make_stale(self):
         """The next request is lost, and its connection reset."""
         for link in self.links:
@@ -75,7 +84,7 @@ class Relay:
             link.lose_answer = True
 
     async def _serve(self, reader, writer):
-        link = Link([writer])
+        link = Link([writer], silent=self._frozen)
         self.links.add(link)
         self.accepted += 1
         try:

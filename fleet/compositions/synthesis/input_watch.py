@@ -65,6 +65,10 @@ class InputWatch:
         """False while changes may go unnoticed, so that the inputs have to be polled."""
         return monotonic() >= self._works_from
 
+    @property
+    def is_idle(self) -> bool:
+        return not self._inputs
+
     async def run(self) -> None:
         await self._watch.run()
 

@@ -24,6 +24,8 @@ from fleet.kube.errors import ApiError, Forbidden, Invalid, NotFound, UnknownKin
 from fleet.kube.kinds import NAMESPACE, SECRET, Kind, Obj
 
 POLL_SECONDS = 10
+IDLE_SECONDS = 30
+"""How often the watches that nothing is bound to are ended."""
 ERROR_LENGTH = 500
 LONGEST_NAME = 1024
 SHARED_INPUT = "fleet.reconciler/shared-input"
@@ -116,7 +118,7 @@ class Inputs:
         self._engine = engine
         self._options = options
         self._watches: dict[Kind, InputWatch] = {}
-        self._tasks: list[asyncio.Task[None]] = []
+        self._tasks: dict[Kind, asyncio.Task[None]] = {}
         self._bound: dict[Key, tuple[_Located, ...]] = {}
         self._cleared: dict[Key, dict[_Located, _Cleared]] = {}
         """What was last read for each composition, where the watch's word is not enough."""
@@ -267,7 +269,7 @@ class Inputs:
             return None
         if kind not in self._watches:
             self._watches[kind] = InputWatch(self._engine.client, kind, self._engine.workers.wake)
-            self._tasks.append(asyncio.create_task(self._watches[kind].run()))
+            self._tasks[kind] = asyncio.create_task(self._watches[kind].run())
         return self._watches[kind], name
 
     async def _may_go_without(self, ref: Ref, error: Exception) -> bool:
@@ -281,6 +283,11 @@ class Inputs:
 
     async def _run(self) -> None:
         try:
-            await asyncio.Future()
+            while True:
+                await asyncio.sleep(IDLE_SECONDS)
+                self._unserved = {ref: u for ref, u in self._unserved.items() if u.until > monotonic()}
+                for kind in [kind for kind, watch in self._watches.items() if watch.is_idle]:
+                    del self._watches[kind]
+                    self._tasks.pop(kind).cancel()
         finally:
-            await end_tasks(self._tasks)
+            await end_tasks(list(self._tasks.values()))

@@ -1,12 +1,14 @@
-"""Watches owned resources: one watch for each kind, from the first time that the kind is used."""
+"""Watches owned resources: one watch for each kind, for as long as the kind is in use."""
 
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
+from math import inf
 from time import monotonic
 
+from fleet.engine import unlisted
 from fleet.engine.backoff import Backoff
 from fleet.engine.cache import Cache, PartitionedCache, Source, name_of, version_of
 from fleet.engine.engine import Engine
@@ -17,7 +19,7 @@ from fleet.engine.roots import priority_of
 from fleet.engine.workers import end_tasks
 from fleet.kube.client import Client
 from fleet.kube.discovery import Discovery
-from fleet.kube.errors import ApiError, KubeError, NotFound
+from fleet.kube.errors import ApiError, KubeError, NotFound, UnknownKind, Unlisted, Unreachable
 from fleet.kube.kinds import Kind, Obj
 
 log = logging.getLogger(__name__)
@@ -26,6 +28,8 @@ PATIENCE_SECONDS = 1
 """How long a reconcile waits for the first list of a kind, before it gives its worker back."""
 UNWATCHED = Backoff(0.5, 60)
 """How long a kind goes without its watch. After a refusal it is the longest at once."""
+IDLE_SECONDS = 30.0
+"""A kind without resources that nobody has asked for in this time loses its watch, within as long again."""
 
 
 class Syncing(KubeError):
@@ -46,6 +50,8 @@ Followed = PartitionedCache[Sighting] | Unpartitioned
 
 
 class Inventory:
+    keeps_idle_kinds = False
+
     def __init__(self, engine: Engine, namespace: str = "") -> None:
         self.namespace = namespace
         """The only one that is watched, if it is set."""
@@ -58,6 +64,10 @@ class Inventory:
         self._tasks: dict[Kind, asyncio.Task[None]] = {}
         self._unwatched: dict[Kind, float] = {}
         self._failures: dict[Kind, int] = {}
+        self._errors: dict[Kind, Exception] = {}
+        """Why a kind has no synced cache, if that is known."""
+        self._asked: dict[Kind, float] = {}
+        self._restored = -inf
         self._meanwhile = "they are polled"
 
     @asynccontextmanager
@@ -65,30 +75,58 @@ class Inventory:
         """No partition is gained before this has begun."""
         self._client, self._discovery = client, discovery
         self._open.set()
+        tidying = asyncio.create_task(self._tidy())
         try:
             yield
         finally:
-            await end_tasks(list(self._tasks.values()))
+            await end_tasks([tidying, *self._tasks.values()])
 
     def labels(self, kind: Kind) -> bool:
         """An output that is itself a root keeps its own partition label, and so cannot be watched."""
-        return self._client is not self._engine.client or not self._engine.roots.is_root(kind)
+        return self._is_remote or not self._engine.roots.is_root(kind)
 
     async def watches(self, kind: Kind) -> bool:
-        """Whether changes to this kind arrive by themselves. Starts the watch if there is none."""
+        """Whether changes to this kind arrive by themselves. Starts the watch if there is none.
+
+        Raises Syncing until its first list is complete, or Unlisted if that is not going to be soon.
+        """
+        self._asked[kind] = monotonic()
         if kind not in self._caches:
             if monotonic() < self._unwatched.get(kind, 0) or (new := self._cache_for(kind)) is None:
                 return False
             self._start(new)
         cache = self._caches[kind]
-        if not cache.synced.is_set():
-            try:
+        if not cache.synced.is_set() and monotonic() < cache.heard + unlisted.SILENCE_SECONDS:
+            with suppress(TimeoutError):
                 await asyncio.wait_for(cache.synced.wait(), PATIENCE_SECONDS)
-            except TimeoutError:
-                raise Syncing(f"still listing {kind.resource}") from None
-        if watched := self._caches.get(kind) is cache:
-            self._failures.pop(kind, None)
-        return watched
+        if kind not in self._caches:
+            return False
+        if not self._has(kind):
+            raise self.why_not(kind)
+        self._failures.pop(kind, None)
+        self._errors.pop(kind, None)
+        return True
+
+    def why_not(self, kind: Kind) -> Syncing | Unlisted:
+        """For a kind that has no synced cache."""
+        cache, error = self._caches.get(kind), self._errors.get(kind)
+        if cache:
+            lasting = monotonic() > cache.heard + unlisted.OUTAGE_SECONDS
+        else:
+            lasting = self._unwatched.get(kind, 0) > monotonic() + UNWATCHED.after(2)
+        if not lasting:
+            return Syncing(f"still listing {kind.resource}")
+        # A server's own words may quote another tenant's object.
+        why = f"the server answered {error.code}" if isinstance(error, ApiError) else error
+        return Unlisted(f"cannot list {kind.resource}: {why or 'no answer in time'}")
+
+    def is_blind(self, kind: Kind | None, error: Exception) -> bool:
+        """Whether a request's failure means that nothing is known of the kind's resources any more."""
+        if isinstance(error, ApiError):
+            outage = error.code in (401, 403, 429) or error.code >= 500
+        else:
+            outage = isinstance(error, Syncing | UnknownKind | Unlisted | Unreachable)
+        return outage and not (kind and self._has(kind))
 
     def get(self, address: Address) -> Sighting | None:
         cache = self._caches.get(address.kind)
@@ -117,11 +155,42 @@ class Inventory:
         for cache in self._caches.values():
             cache.drop(lost)
 
+    @property
+    def _is_remote(self) -> bool:
+        return self._client is not self._engine.client
+
+    def _has(self, kind: Kind) -> bool:
+        return kind in self._caches and self._caches[kind].synced.is_set()
+
     async def _gain(self, cache: Followed, wanted: frozenset[int]) -> None:
+        """One broken kind must not keep a partition from its new owner."""
+        gaining = asyncio.create_task(cache.gain(wanted))
         try:
-            await cache.gain(wanted)
+            if await unlisted.finishes(gaining, cache):
+                gaining.result()
+            else:
+                self._start_over(cache)
         except ApiError as error:
-            self._give_up(cache, error)  # One broken kind must not keep a partition from its new owner.
+            self._give_up(cache, error)
+        except KubeError:
+            if not self._is_remote:
+                raise  # Nothing else can be listed either.
+            self._start_over(cache)
+        finally:
+            gaining.cancel()
+
+    async def _tidy(self) -> None:
+        while not self.keeps_idle_kinds:
+            await asyncio.sleep(IDLE_SECONDS)
+            for kind, asked in list(self._asked.items()):
+                cache = self._caches.get(kind)
+                # Those who wait for a kind come again only once a minute.
+                idle = IDLE_SECONDS * (1 if self._has(kind) else 4)
+                if monotonic() > asked + idle and (cache is None or cache.is_empty):
+                    if cache:
+                        self._stop(cache)
+                    for remains in (self._asked, self._unwatched, self._failures, self._errors):
+                        remains.pop(kind, None)
 
     def _cache_for(self, kind: Kind) -> Followed | None:
         if not self.labels(kind):
@@ -133,6 +202,7 @@ class Inventory:
 
     def _start(self, cache: Followed) -> None:
         cache.on_failure = partial(self._failed, cache)
+        cache.on_restore = self._tell_of_restore
         self._caches[cache.kind] = cache
         self._tasks[cache.kind] = asyncio.create_task(self._follow(cache))
 
@@ -143,16 +213,34 @@ class Inventory:
             self._give_up(cache, error)
 
     def _failed(self, cache: Followed, error: KubeError) -> None:
-        # An outage is no reason to drop a cache that has synced: its watch resumes without a list.
-        if isinstance(error, ApiError) and (not cache.synced.is_set() or error.code in (403, 404, 405)):
-            self._give_up(cache, error)
+        # A blip is no reason to drop a cache that has synced, nor is an outage of the roots' own server.
+        synced, lasting = cache.synced.is_set(), cache.watch.failing_for > unlisted.OUTAGE_SECONDS
+        if isinstance(error, ApiError):
+            if lasting or not synced or error.code in (403, 404, 405):
+                self._give_up(cache, error)
+        elif not self._is_remote:
+            cache.heard = monotonic()  # Or all would be told of it when that server is back.
+        elif lasting or not synced:
+            self._errors[cache.kind] = error
+            if synced:
+                self._start_over(cache, heard=-inf)
+
+    def _start_over(self, cache: Followed, heard: float | None = None) -> None:
+        """The new cache lists all partitions when it can. Until then their owners wait."""
+        if self._caches.get(cache.kind) is not cache or (new := self._cache_for(cache.kind)) is None:
+            return
+        if cache.synced.is_set():
+            log.warning("Cannot list %s, so those who need them wait", cache.kind.resource)
+        new.heard = heard or (new.heard if cache.synced.is_set() else cache.heard)
+        self._stop(cache)
+        self._start(new)
 
     def _give_up(self, cache: Followed, error: Exception) -> None:
         kind = cache.kind
         if self._caches.get(kind) is not cache:
             return
-        del self._caches[kind]
-        self._tasks.pop(kind).cancel()
+        self._stop(cache)
+        self._errors[kind] = error
         if isinstance(error, NotFound):
             self._discovery.forget(kind)
         else:
@@ -163,9 +251,19 @@ class Inventory:
             self._unwatched[kind] = monotonic() + (
                 UNWATCHED.after(failures) if passing else UNWATCHED.longest
             )
+
+    def _stop(self, cache: Followed) -> None:
+        del self._caches[cache.kind]
+        self._tasks.pop(cache.kind).cancel()
         cache.synced.set()
         for sighting in cache:
             self._changed(sighting, None, Source.LIST)
+
+    def _tell_of_restore(self) -> None:
+        """Once for all kinds. Of Fleet's own cluster the driver tells."""
+        if self._is_remote and monotonic() > self._restored + UNWATCHED.longest:
+            self._restored = monotonic()
+            log.warning("%s was restored to an earlier state; listing it again", self._client.server)
 
     def _changed(self, old: Sighting | None, new: Sighting | None, source: Source) -> None:
         if source is Source.OWN:

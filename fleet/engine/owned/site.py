@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from typing import Self, TypeVar
 
+from fleet.engine import unlisted
 from fleet.engine.engine import Engine
 from fleet.engine.owned.claims import Address, Claimant
 from fleet.engine.owned.inventory import Inventory
@@ -85,7 +86,7 @@ class Site:
         async with AsyncExitStack() as stack:
             if self._remote:
                 self.client = await stack.enter_async_context(self.engine.client.beside(self._remote))
-                self.discovery = Discovery(self.client)
+                self.discovery = Discovery(self.client, unlisted.OUTAGE_SECONDS)
             await stack.enter_async_context(self.inventory.watching(self.client, self.discovery))
             await self._sweep()
 
