@@ -13,7 +13,14 @@ from fleet.compositions import tallies
 from fleet.compositions.api import SYNTHESIZER, Synthesizer
 from fleet.compositions.rollouts.count import Count, by_synthesizer, count_of
 from fleet.compositions.rollouts.freezes import Freezes
-from fleet.compositions.rollouts.progress import Moment, advanced, begun, edited, has_too_much_trouble
+from fleet.compositions.rollouts.progress import (
+    Moment,
+    advanced,
+    begun,
+    edited,
+    has_too_much_trouble,
+    taken_over,
+)
 from fleet.compositions.rollouts.record import (
     Filed,
     Rollout,
@@ -166,7 +173,10 @@ class Duty:
                 self._records.remember(taken)
                 return
             version = taken["metadata"]["resourceVersion"]
-        await self._store(Filed(name, version, begun(live, self._earlier.get(name))))
+        rollout = begun(live, self._earlier.get(name))
+        if replaced and replaced.rollout:
+            rollout = taken_over(rollout, replaced.rollout)
+        await self._store(Filed(name, version, rollout))
 
     async def _store(self, filed: Filed) -> None:
         write = self._engine.client.replace if filed.resource_version else self._engine.client.create

@@ -41,6 +41,12 @@ def begun(live: Synthesizer, earlier: Synthesizer | None) -> Rollout:
     )
 
 
+def taken_over(rollout: Rollout, replaced: Rollout) -> Rollout:
+    """A restore from a backup gives the Synthesizer a new uid. That must end no pause, and no halt."""
+    same = rollout.candidate and replaced.candidate and rollout.candidate.spec == replaced.candidate.spec
+    return replace(rollout, paused=replaced.paused, halt=replaced.halt if same else "")
+
+
 def edited(rollout: Rollout, live: Synthesizer) -> Rollout:
     """An edit starts again from the first wave, and ends a halt. It does not end a pause."""
     newest = rollout.candidate or rollout.good

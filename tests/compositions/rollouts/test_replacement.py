@@ -105,3 +105,17 @@ async def test_what_records_no_origin_is_left_alone_until_its_synthesizer_goes(t
         await waves.spread(**{version: 4})
         await at_rest(tenant, waves, plan, engine)
     assert (await syntheses(tenant) == before) == (version == "one")
+
+
+async def test_a_restore_from_a_backup_ends_no_halt(tenant, waves):
+    plan = {"rollout": "1"}
+    await settle(tenant, waves, plan)
+    async with running(tenant, waves, plan):
+        await waves.publish(program("two", NEVER), **plan, rollout_deadline="500ms")
+        halt = (await waves.state("Halted")).halt
+        await waves.spread(one=2, two=1)
+    await recreate(waves, plan, program("two", NEVER))
+    async with running(tenant, waves, plan) as engine:
+        assert (await waves.state("Halted")).halt == halt
+        await held(engine, halted=2)
+        await waves.spread(one=2, two=1)
