@@ -32,6 +32,8 @@ class Child(Sighting, gc=False):
 
 
 class Family(Inventory):
+    keeps_idle_kinds = True
+
     def __init__(self, engine: Engine, root: Kind, controller: Controller[Any]) -> None:
         super().__init__(engine, controller.namespace)
         self.owns = [split_kind(name) for name in controller.owns]
@@ -53,7 +55,7 @@ class Family(Inventory):
         for api_version, name in self.owns:
             kind = await self._discovery.kind(api_version, name)
             if not await self.watches(kind):
-                raise KubeError(f"cannot watch {kind.resource}")
+                raise self.why_not(kind)
 
     async def gain(self, wanted: frozenset[int]) -> None:
         await super().gain(wanted)

@@ -5,6 +5,7 @@ import logging
 import math
 import random
 from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
 from time import monotonic
 from typing import Any
 
@@ -38,7 +39,7 @@ from fleet.engine.queue import Priority
 from fleet.engine.reconciler import Reconciler
 from fleet.engine.redaction import Redactor
 from fleet.engine.roots import priority_of
-from fleet.kube.errors import ApiError, Conflict, NotFound, UnknownKind, Unreachable
+from fleet.kube.errors import ApiError, Conflict, NotFound, UnknownKind, Unlisted, Unreachable
 from fleet.kube.kinds import Obj
 from fleet.kube.meta import Meta, Partial
 from fleet.logs import REDACT
@@ -56,6 +57,8 @@ class Root(Partial, frozen=True):
 
 
 class CustomReconciler(Reconciler[Root]):
+    dispensable = True
+
     def __init__(
         self, engine: Engine, controller: Controller[Any], on_error: Callable[[BaseException], None] | None
     ) -> None:
@@ -96,8 +99,9 @@ class CustomReconciler(Reconciler[Root]):
             await self._means.family.open()
             for related in self._means.related.values():
                 related.check()
-        except UnknownKind as error:  # The engine tries again, but says nothing.
+        except (UnknownKind, Unlisted) as error:  # The engine tries again, but says nothing.
             self._engine.events.emit(self.kind, root.metadata, "ReconcileFailed", str(error))
+            await self._retract_ready(root, str(error))
             raise
         versions = {address: child.version for address, child in self._means.family.of(key)}
         wait = self._setbacks.wait(key, _spec(root), _circumstances(root, versions), monotonic())
@@ -109,6 +113,16 @@ class CustomReconciler(Reconciler[Root]):
         with self._metrics.seconds.time():
             self._metrics.runs.inc()
             await self._visit(key, root, versions)
+
+    async def _retract_ready(self, root: Root, why: str) -> None:
+        """Nothing keeps it true while the function cannot run. Another's kind has conditions of its own."""
+        draft = Draft(self._status_fields, orjson.loads(root.state), Redactor(), keeps_empty=True)
+        if self._controller.resource.__declared__.crd:
+            for condition in draft.stored.get("conditions") or ():
+                if (condition.get("type"), condition.get("status")) == ("Ready", "True"):
+                    unknown = {"status": "Unknown", "reason": "KindUnavailable", "message": why}
+                    draft.set_condition(condition | unknown, datetime.now(UTC))
+        await self._store(root, draft)
 
     async def _visit(self, key: Key, root: Root, versions: dict[Address, int]) -> None:
         obj = orjson.loads(root.state)

@@ -2,18 +2,21 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
+from time import monotonic
 from typing import NamedTuple
 
 import msgspec
 import orjson
 
 from fleet.custom.controller import Watch, split_kind
+from fleet.engine import unlisted
 from fleet.engine.cache import Cache, Name, Source, name_of
 from fleet.engine.engine import Engine
 from fleet.engine.index import Index
 from fleet.engine.owned.sighting import compact
 from fleet.engine.partitions import Key
-from fleet.kube.errors import KubeError
+from fleet.kube.errors import ApiError, KubeError, Unlisted, Unreachable
 from fleet.kube.kinds import Obj
 from fleet.kube.selectors import Selector
 
@@ -44,6 +47,7 @@ class Related:
         self._cache: Cache[_Record] | None = None
         self._tried = asyncio.Event()
         self._failure = KubeError(f"still listing {watch.kind}")
+        self._began = monotonic()
         self._by_namespace: Index[str, Name] = Index()
         self._reads: dict[Key, dict[_Read, Selector | None]] = {}
         self._readers: Index[Name, tuple[Key, _Read]] = Index()
@@ -51,7 +55,12 @@ class Related:
 
     def check(self) -> None:
         if not (self._cache and self._cache.synced.is_set()):
-            raise self._failure.with_traceback(None)
+            error = self._failure
+            silence = monotonic() - (self._cache.heard if self._cache else self._began)
+            if silence > unlisted.OUTAGE_SECONDS and not isinstance(error, Unreachable):
+                why = f"the server answered {error.code}" if isinstance(error, ApiError) else error
+                raise Unlisted(f"cannot list {self._watch.kind}: {why}")
+            raise error.with_traceback(None)
 
     def get(self, key: Key, namespace: str, name: str) -> Obj | None:
         assert self._cache
@@ -73,7 +82,9 @@ class Related:
 
     async def gain(self, wanted: frozenset[int]) -> None:
         """Waits for the first list, or its failure: a broken kind must not hold up other controllers."""
-        await self._tried.wait()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._tried.wait(), unlisted.SILENCE_SECONDS)
+        self._tried.set()
 
     def drop(self, lost: frozenset[int]) -> None:
         pass
