@@ -47,8 +47,12 @@ class CompositionFlags:
         list[str] | None, _flag("Field managers to take fields over from.", "NAME,...")
     ] = None
     deletion_brake: Annotated[
-        bool, _flag("Hold a synthesis that removes too much, until it is approved.", None, "--deletion-brake")
-    ] = False
+        bool,
+        _flag("Hold a change that removes data or too much.", None, "--deletion-brake/--no-deletion-brake"),
+    ] = True
+    removal_deadline: Annotated[
+        str, _flag("When a removal that waits for its replacement is held; 0 never waits.", "DURATION")
+    ] = "10m"
     impersonate: Annotated[
         str | None, _flag("Act as this ServiceAccount of each composition's namespace.", "NAME")
     ] = None
@@ -87,6 +91,7 @@ class CompositionFlags:
                 remote=Cluster(self.remote_kubeconfig).resolved() if self.remote_kubeconfig else None,
                 migrating_field_managers=names(self.migrating_field_managers),
                 deletion_brake=self.deletion_brake,
+                removal_deadline=seconds("--removal-deadline", self.removal_deadline),
                 impersonate="" if self.impersonate is None else _account(self.impersonate),
             )
         )

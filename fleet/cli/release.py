@@ -14,8 +14,9 @@ from fleet import rivven
 from fleet.cli.columns import columns
 from fleet.cli.flags import ClusterFlags, OutputFlag, flag, names
 from fleet.compositions.api import FINALIZER as ENO_FINALIZER
-from fleet.compositions.brake.hold import APPROVED
+from fleet.compositions.brake.hold import APPROVED, REMOVED
 from fleet.compositions.dependencies import REMOTE
+from fleet.compositions.history import HISTORY
 from fleet.compositions.previews.leftovers import remove_previews
 from fleet.compositions.rollouts.record import LABEL as ROLLOUT_RECORD
 from fleet.compositions.rollouts.standing import BEFORE
@@ -60,7 +61,19 @@ def command(
     It refuses while a Fleet is running, and is safe to repeat. It exits 1 if anything was left.
     """
     traces = Traces(
-        marks=MARKS | {REMOTE, MEMBER, CHILD_LABEL, PAUSED, ALL_PAUSED, APPROVED, BEFORE, ROLLOUT_RECORD},
+        marks=MARKS
+        | {
+            REMOTE,
+            MEMBER,
+            CHILD_LABEL,
+            PAUSED,
+            ALL_PAUSED,
+            APPROVED,
+            REMOVED,
+            HISTORY,
+            BEFORE,
+            ROLLOUT_RECORD,
+        },
         finalizers={rivven.controller.finalizer, *names(finalizers), *([] if for_eno else [ENO_FINALIZER])},
     )
     clusters = [cluster.cluster(), *([Cluster(remote_kubeconfig).resolved()] if remote_kubeconfig else [])]

@@ -44,6 +44,8 @@ class Context:
     site: Site
     in_force: Callable[[Composition], Synthesizer | None] | None = None
     """Where rollouts are known, it finds the version that produced a composition's output."""
+    is_undo: Callable[[Synthesizer], bool] = lambda version: False
+    """Whether to run that version takes a rollout in waves back."""
 
     @property
     def permits(self) -> Limit:

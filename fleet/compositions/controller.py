@@ -40,7 +40,7 @@ class Compositions(Controller):
         engine.background(partial(_close_at_end, runners))
         site = Site(engine, FIELD_MANAGER, self.options.remote)
         compositions = CompositionReconciler(engine, self.options, runners, site)
-        symphonies = SymphonyReconciler(engine, self.options, compositions.stored)
+        symphonies = SymphonyReconciler(compositions.context)
         compositions.observers.append(symphonies.observe_composition)
         compositions.observers.append(partial(brake.count_holds, engine.holds))
         engine.holds.declare(brake.CAUSE)

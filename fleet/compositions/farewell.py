@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from fleet.compositions.api import COMPOSITION, ENO, SLICE, SYMPHONY
-from fleet.compositions.slices import Slice
+from fleet.compositions.api import COMPOSITION, ENO, SLICE, SYMPHONY, Composition, SliceRef
 from fleet.engine.engine import Engine
 from fleet.kube.client import Client
 from fleet.kube.errors import NotFound
@@ -16,11 +15,12 @@ ORPHANING = "orphan"
 """The finalizer that `kubectl delete --cascade=orphan` adds."""
 
 
-async def leaves_resources(engine: Engine, meta: Meta, slices: Sequence[Slice]) -> bool:
+async def leaves_resources(engine: Engine, composition: Composition) -> bool:
     """From uncached reads: the garbage collector is quicker than any watch, and a delete cannot be undone."""
+    meta, current = composition.metadata, composition.status.current_synthesis
     if meta.labels.get(SYMPHONY_DELETING) == "true" or ORPHANING in meta.finalizers:
         return True
-    if slices and await _is_orphan(engine.client, slices[0].meta):
+    if current and await _are_orphans(engine.client, meta.namespace, current.resource_slices):
         return True
     if _is_going(await _find(engine.client, CRD, "", COMPOSITION.resource)):
         message = "its resources stay, because the Composition CRD is being deleted"
@@ -41,10 +41,12 @@ async def namespace_is_going(client: Client, name: str) -> bool:
     return _is_going(await _find(client, NAMESPACE, "", name))
 
 
-async def _is_orphan(client: Client, slice_: Meta) -> bool:
+async def _are_orphans(client: Client, namespace: str, slices: Sequence[SliceRef]) -> bool:
     """All that shows of `--cascade=orphan`, once the garbage collector has taken its finalizer off."""
-    found = await _find(client, SLICE, slice_.namespace, slice_.name)
-    return found is not None and not found["metadata"].get("ownerReferences")
+    for ref in slices:
+        if found := await _find(client, SLICE, namespace, ref.name):
+            return not found["metadata"].get("ownerReferences")
+    return False
 
 
 async def _symphony(client: Client, meta: Meta) -> Obj | None:

@@ -28,7 +28,9 @@ class Options:
     composition_label_selector: str = ""
     remote: Cluster | None = None
     migrating_field_managers: tuple[str, ...] = ()
-    deletion_brake: bool = False
+    deletion_brake: bool = True
+    removal_deadline: float = 600
+    """How long a removal waits for its replacement before it is held for approval. At 0, none waits."""
     impersonate: str = ""
     """The name of the ServiceAccount that stands for the tenant in each namespace."""
 

@@ -7,7 +7,7 @@ from time import monotonic
 
 from msgspec.structs import replace
 
-from fleet.compositions import farewell
+from fleet.compositions import farewell, lost_slices
 from fleet.compositions.api import (
     COMPOSITION,
     FINALIZER,
@@ -22,6 +22,7 @@ from fleet.compositions.applying.agenda import Agenda
 from fleet.compositions.applying.sweep import Sweep
 from fleet.compositions.applying.visits import Visitor
 from fleet.compositions.assessment import assess
+from fleet.compositions.brake.standing import StandingHolds
 from fleet.compositions.census import Census
 from fleet.compositions.context import Context
 from fleet.compositions.dependencies import Dependencies, is_ready
@@ -47,10 +48,12 @@ from fleet.engine.partitions import Key
 from fleet.engine.queue import Priority
 from fleet.engine.reconciler import Reconciler
 from fleet.engine.shelf import packing_of
+from fleet.kube.errors import KubeError
 from fleet.kube.kinds import Obj
 from fleet.kube.meta import Meta
 
 SLICE_GRACE_SECONDS = 5
+SEARCH_RETRY_SECONDS = 10
 LARGE = 200
 SWEPT_PER_SECOND = 5000
 """A sweep looks at every resource, whichever of them changed. So a large composition gets no more sweeps than
@@ -88,6 +91,7 @@ class CompositionReconciler(Reconciler[Composition]):
             runner=runner,
             site=site,
             in_force=lambda composition: self._gate.version_in_force(composition),
+            is_undo=lambda version: self._gate.is_undo(version),
         )
         self._writer = Writer(site)
         self._dependencies = Dependencies(self._context)
@@ -97,6 +101,9 @@ class CompositionReconciler(Reconciler[Composition]):
         self._gate: Gate = Gate(self._context, self._users)
         self._dispatcher = Dispatcher(self._context, self._gate)
         self._agendas: dict[Key, Agenda] = {}
+        self._holds = StandingHolds(self._context)
+        self._stand_ins: dict[Key, Slice] = {}
+        """For deleted compositions that have lost a slice."""
         self._queued_since: dict[Key, float] = {}
         self._next_sweep: dict[Key, float] = {}
         self.observers: list[Observer] = [
@@ -192,11 +199,14 @@ class CompositionReconciler(Reconciler[Composition]):
             )
         sweep = self._sweep(key, composition, slices, [] if current.reconciled else previous)
         try:
-            await sweep.apply()
+            await sweep.apply(approved=self._holds.lets_tombstones_go(composition, slices))
         finally:
             if not self._agendas[key].notes:
                 del self._agendas[key]
-        current = progressed(current, (entry.state for entry in sweep.entries), datetime.now(UTC))
+        put_off = sweep.put_off
+        states = (entry.state for entry in sweep.entries if entry not in put_off)
+        current = await self._holds.review(composition, slices, sweep)
+        current = progressed(current, states, datetime.now(UTC))
         return current, changed(situation, apply_error=sweep.error, waiting=sweep.waiting)
 
     async def _replace_slices(self, key: Key, composition: Composition, current: Synthesis) -> None:
@@ -227,22 +237,41 @@ class CompositionReconciler(Reconciler[Composition]):
         previous = await self._context.slices.of_previous(key, composition)
         if not await farewell.skips_cleanup(self._engine.client, meta):
             dependents = await self._dependencies.holding_deletion(key, composition)
-            slices = [slice_ for slice_ in await self._context.slices.of(meta, current) if slice_]
-            sweep = self._sweep(key, composition, slices, [] if current and current.reconciled else previous)
-            if dependents or not await sweep.delete(
-                leave=await farewell.leaves_resources(self._engine, meta, slices)
-            ):
-                situation = changed(
-                    situation, dependencies=dependents, apply_error=sweep.error, waiting=sweep.waiting
-                )
-                await self._report(key, composition, current, situation)
+            if dependents:
+                unfinished: Situation | None = changed(situation, dependencies=dependents)
+            else:
+                unfinished = await self._delete_resources(key, composition, previous, situation)
+            if unfinished:
+                await self._report(key, composition, current, unfinished)
                 return
         await self.stored.drop_finalizer(meta)
         for synthesis in (current, composition.status.previous_synthesis):
             self._context.slices.retire(meta.namespace, synthesis)
         self._engine.workers.wake(key)
 
+    async def _delete_resources(
+        self, key: Key, composition: Composition, previous: list[Slice], situation: Situation
+    ) -> Situation | None:
+        """Returns the situation with what is not gone yet, if anything."""
+        current = composition.status.current_synthesis
+        found = await self._context.slices.of(composition.metadata, current)
+        slices = [slice_ for slice_ in found if slice_]
+        leave = await farewell.leaves_resources(self._engine, composition)
+        if len(slices) < len(found) and not leave:
+            try:
+                if key not in self._stand_ins:
+                    self._stand_ins[key] = await lost_slices.stand_in(self._context, composition, slices)
+            except KubeError as error:
+                self._engine.workers.wake_after(key, SEARCH_RETRY_SECONDS)
+                return changed(situation, apply_error=f"a ResourceSlice is missing, and {error}")
+            slices.append(self._stand_ins[key])
+        sweep = self._sweep(key, composition, slices, [] if current and current.reconciled else previous)
+        if await sweep.delete(leave=leave):
+            return None
+        return changed(situation, apply_error=sweep.error, waiting=sweep.waiting)
+
     async def _let_go(self, key: Key, composition: Composition | None) -> None:
+        self._stand_ins.pop(key, None)
         self._agendas.pop(key, None)
         self._next_sweep.pop(key, None)
         if composition and composition.metadata.finalizers:  # Others keep it, and it must not say Ready.

@@ -2,7 +2,7 @@
 
 import base64
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -164,18 +164,6 @@ def _defines(obj: Obj) -> tuple[str, str] | None:
         return str(obj["spec"]["group"]), str(obj["spec"]["names"]["kind"])
     except (LookupError, TypeError):
         return None
-
-
-def tombstones(old: Iterable[Slice], present: set[Identity], identify: Identify) -> Iterator[SliceEntry]:
-    """What the old slices have and the new output lacks, until it is known to be gone."""
-    seen = set(present)
-    for slice_ in old:
-        for resource, state in zip(slice_.resources, slice_.states, strict=True):
-            if resource.patch or not resource.name or (resource.deleted and state.deleted):
-                continue
-            if (identity := identify(resource)) not in seen:
-                seen.add(identity)
-                yield SliceEntry(manifest=resource.manifest, deleted=True)
 
 
 def cut(entries: Sequence[SliceEntry]) -> Iterator[Sequence[SliceEntry]]:

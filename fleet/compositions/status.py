@@ -16,7 +16,7 @@ from fleet.compositions.api import (
     Simplified,
     Synthesis,
 )
-from fleet.compositions.brake.hold import hold_on
+from fleet.compositions.brake.hold import hold_after, hold_on
 from fleet.compositions.synthesis.scheduling import OUTCOME, was_interrupted
 from fleet.kube.meta import Meta
 
@@ -65,7 +65,7 @@ def phase_of(meta: Meta, status: CompositionStatus, situation: Situation) -> Pha
         Phase.WAITING_ON_DEPENDENTS: meta.deleting and situation.dependencies,
         Phase.DELETING: meta.deleting,
         Phase.MISSING_SYNTHESIZER: situation.missing_synthesizer,
-        Phase.DELETION_HELD: hold_on(flight),
+        Phase.DELETION_HELD: hold_on(flight) if flight else hold_after(current),
         Phase.SYNTHESIS_BACKOFF: flight and flight.canceled and not was_interrupted(flight),
         Phase.SYNTHESIZING: flight and not flight.canceled,
         Phase.MISSING_INPUTS: situation.missing_input,
@@ -87,6 +87,8 @@ def _error(phase: Phase, status: CompositionStatus, situation: Situation) -> str
     if flight and phase in (Phase.DELETION_HELD, Phase.SYNTHESIS_BACKOFF):
         errors = (r.message for r in flight.results if r.severity == "error" and r.tags != TIMED_OUT)
         return next(errors, "Timeout")
+    if phase is Phase.DELETION_HELD and (hold := hold_after(status.current_synthesis)):
+        return "; ".join(filter(None, (hold.summary, situation.apply_error)))
     shown = status.simplified or Simplified()
     retrying = (
         flight and flight.attempts > 1 and shown.status in (Phase.SYNTHESIS_BACKOFF, Phase.SYNTHESIZING)

@@ -5,8 +5,10 @@ import msgspec
 from fleet.custom.errors import Misuse, NotOwned
 from fleet.custom.family import CHILD_LABEL, Child, Family
 from fleet.custom.model import without_nulls
+from fleet.engine.deletion import Case, holds_data, is_marked_to_stay
 from fleet.engine.owned import removal
-from fleet.engine.owned.claims import Address, Owner, Standing, digest_of
+from fleet.engine.owned.claims import CREATED, Address, Owner, Standing, digest_of
+from fleet.engine.owned.origin import was_created
 from fleet.engine.owned.site import Found, Site, until_uncontested
 from fleet.engine.owned.writing import Policy, Writer
 from fleet.kube.errors import ApiError
@@ -41,16 +43,20 @@ class Children:
 
     async def write(self, owner: Owner, address: Address, manifest: Obj, *, once: bool) -> Obj:
         """Returns the child as it is afterwards."""
-        manifest = self._dressed(owner, address, manifest)
-        cached = self._family.child(address)
-        if cached and self._writer.is_clean(owner, address, digest_of(manifest)):
+        cached, data = self._family.child(address), holds_data(address.kind.group, address.kind.kind)
+        # Without a record of its origin, only a read shows whether Fleet created it.
+        unknown = data and cached is not None and not cached.origin
+        stays = cached is not None and (cached.marked_to_stay or (data and cached.origin != CREATED))
+        dressed = self._dressed(owner, address, manifest, stays=stays)
+        if cached and not unknown and self._writer.is_clean(owner, address, digest_of(dressed)):
             return cached.read()
 
         async def attempt(must_read: bool) -> Obj:
-            found = await self._find(owner, address, manifest, must_read)
+            found = await self._find(owner, address, dressed, must_read or unknown)
+            body = self._dressed(owner, address, manifest, stays=self._stays(owner, address, found))
             # A create counts as a repair, so that a fight with something that deletes the child slows down.
             policy = Policy(create_only=once, standing=Standing.NEW if found else Standing.SETTLED)
-            written = await self._writer.write_onto(found, owner, address, manifest, policy)
+            written = await self._writer.write_onto(found, owner, address, body, policy)
             assert written.live is not None
             written.live["metadata"].pop("managedFields", None)
             return written.live
@@ -66,7 +72,7 @@ class Children:
     async def prune(self, owner: Owner, wanted: set[Address]) -> None:
         for address, child in self._family.of(owner.claimant.key):
             if address not in wanted:
-                await self._remove(owner, address, child)
+                await self._remove(owner, address, child, wanted)
 
     async def remove_distant(self, owner: Owner) -> None:
         """The children that cannot refer to their owner, and that the garbage collector therefore misses."""
@@ -77,21 +83,19 @@ class Children:
             if "orphan" in owner.meta.finalizers:
                 await removal.release(self._site, owner, address)
             else:
-                await self._remove(owner, address, child)
+                await self._remove(owner, address, child, set())
 
-    async def _remove(self, owner: Owner, address: Address, child: Child) -> None:
+    async def _remove(self, owner: Owner, address: Address, child: Child, wanted: set[Address]) -> None:
         if child.claimant != owner.claimant or child.deleting:
             return
         if (found := await self._site.read(address)) is None:
             return
-        seen, live = found
-        if not rival(live, owner, self._site.manager, "", claimed=True):
-            await removal.delete(self._site, owner, address)
+        if rival(found[1], owner, self._site.manager, "", claimed=True):
+            await removal.release(self._site, owner, address)
             return
-        # The reference goes first, or the garbage collector would take what is now someone else's.
-        others = [ref for ref in live["metadata"].get("ownerReferences", ()) if ref["uid"] != owner.meta.uid]
-        self._site.sight(address, await self._site.mark(address, seen, {"ownerReferences": others}))
-        await removal.release(self._site, owner, address)
+        # A reconcile that has returned is content with what is left. Only the root's deletion is a yes.
+        case = Case(replaced=True, approved=owner.meta.deleting)
+        await removal.delete(self._site, owner, address, removal.Terms(case, stays=wanted.__contains__))
 
     async def _find(self, owner: Owner, address: Address, manifest: Obj, must_read: bool) -> Found | None:
         """The state to write onto. Raises NotOwned; the write is conditional, so that verdict holds."""
@@ -113,13 +117,21 @@ class Children:
             raise NotOwned(f"{address} is managed by {other}")
         return found
 
-    def _dressed(self, owner: Owner, address: Address, manifest: Obj) -> Obj:
+    def _stays(self, owner: Owner, address: Address, found: Found | None) -> bool:
+        if found is None:
+            return False
+        seen, live = found
+        created = seen.claimant == owner.claimant and was_created(live, self._site.manager)
+        return seen.marked_to_stay or (holds_data(address.kind.group, address.kind.kind) and not created)
+
+    def _dressed(self, owner: Owner, address: Address, manifest: Obj, *, stays: bool) -> Obj:
+        """One that `stays` gets no owner reference, or the garbage collector would delete it."""
         try:
             dressed: Obj = without_nulls(msgspec.to_builtins(manifest, str_keys=True))
         except TypeError as error:
             raise Misuse(f"{address} is not JSON: {error}") from None
         meta = dressed["metadata"]
-        if _is_collected(owner, address):
+        if _is_collected(owner, address) and not (stays or is_marked_to_stay(dressed)):
             others = [ref for ref in meta.get("ownerReferences", ()) if ref.get("uid") != owner.meta.uid]
             reference = {
                 "apiVersion": owner.kind.api_version,

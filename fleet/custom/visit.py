@@ -13,6 +13,7 @@ from fleet.custom.family import Family
 from fleet.custom.related import Related
 from fleet.custom.status import Draft
 from fleet.engine.cache import version_of
+from fleet.engine.deletion import Case, delete_if_allowed
 from fleet.engine.engine import Engine
 from fleet.engine.events import MESSAGE_LENGTH
 from fleet.engine.owned.claims import Address, Owner
@@ -103,7 +104,7 @@ class Visit:
             kind = await self._means.engine.discovery.kind(obj["apiVersion"], obj["kind"])
             address = Address(kind, meta.get("namespace", ""), meta["name"])
             try:
-                await self._client.delete(*address, uid=meta["uid"])
+                await delete_if_allowed(self._client, *address, Case(ordered=True), uid=meta["uid"])
             except NotFound as error:
                 if not error.names(address.name):
                     raise

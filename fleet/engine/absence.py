@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
 
+from fleet.engine.deletion import Case, delete_if_allowed
 from fleet.engine.partitions import Key
 from fleet.kube.client import Client
 from fleet.kube.errors import Conflict, KubeError, NotFound
@@ -46,7 +47,10 @@ async def delete_again(client: Client, namespace: str) -> None:
         if not (found and awaits_deletion(found)):
             return
     with suppress(Conflict, NotFound):
-        await client.delete(NAMESPACE, "", namespace, uid=found["metadata"]["uid"])
+        # Whoever removed it gave the order.
+        await delete_if_allowed(
+            client, NAMESPACE, "", namespace, Case(ordered=True), uid=found["metadata"]["uid"]
+        )
 
 
 def awaits_deletion(namespace: Obj) -> bool:

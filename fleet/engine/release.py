@@ -9,6 +9,7 @@ import msgspec
 from fleet.engine import partitions
 from fleet.engine.meter import fan_out
 from fleet.engine.partitions import Key
+from fleet.kube.catalog import patchable_kinds
 from fleet.kube.client import Client
 from fleet.kube.errors import ApiError, Conflict, NotFound, Unauthorized
 from fleet.kube.kinds import Kind, Obj
@@ -59,7 +60,9 @@ def unmarking(meta: Meta, traces: Traces) -> Obj:
 
 async def release(client: Client, traces: Traces, outcome: Released, *, dry_run: bool) -> None:
     """Searches every kind that is served: no record says which kinds Fleet has ever written."""
-    kinds = await _patchable(client, outcome)
+    kinds, failures = await patchable_kinds(client)
+    for api_version, error in failures.items():
+        outcome.problems[api_version] = f"cannot be searched ({error.code} {error.reason})"
     for _ in range(1 if dry_run else ROUNDS):
         kinds = [kind for kind in kinds if await _release_kind(client, kind, traces, outcome, dry_run)]
 
@@ -121,24 +124,3 @@ async def _patch(client: Client, kind: Kind, meta: Meta, traces: Traces, attempt
             raise
     found = await client.find(kind, meta.namespace, meta.name, metadata_only=True)
     return await _patch(client, kind, msgspec.convert(found or {}, Partial).metadata, traces, attempts - 1)
-
-
-async def _patchable(client: Client, outcome: Released) -> list[Kind]:
-    """One version of each kind that can be listed and patched."""
-    versions = [("", "v1")]
-    for group in (await client.request("GET", "/apis"))["groups"]:
-        versions += [(group["name"], version["version"]) for version in group["versions"]]
-    kinds: dict[str, Kind] = {}
-    for group, version in versions:
-        try:
-            served = await client.request("GET", f"/apis/{group}/{version}" if group else "/api/v1")
-        except NotFound:
-            continue
-        except ApiError as error:
-            outcome.problems[f"{group}/{version}"] = f"cannot be searched ({error.code} {error.reason})"
-            continue
-        for found in served.get("resources") or ():
-            kind = Kind(group, version, found["kind"], found["name"], found["namespaced"])
-            if "/" not in kind.plural and {"list", "patch"} <= set(found["verbs"]) and kind.kind != "Event":
-                kinds.setdefault(kind.resource, kind)
-    return list(kinds.values())

@@ -4,7 +4,7 @@ import shlex
 from typing import NamedTuple
 
 from fleet.compositions.api import COMPOSITION, SYMPHONY, SYNTHESIZER, Composition
-from fleet.compositions.brake.hold import unapproved
+from fleet.compositions.brake.hold import hold_on, unapproved
 from fleet.engine.partitions import Key
 from fleet.engine.pause_marks import fleet_pause_in, pause_in
 from fleet.explain.findings import Cause, Finding
@@ -47,8 +47,9 @@ def braked(composition: Composition) -> list[Finding]:
         return []
     subject = _Subject(COMPOSITION, composition.metadata.namespace, composition.metadata.name)
     command = f"fleet rollout approve {subject.argument()} --code {shlex.quote(hold.code)}"
+    what = "its synthesis" if hold == hold_on(composition.status.in_flight_synthesis) else "a removal"
     listed = [Finding(Cause.REMOVAL, line) for line in hold.listing.splitlines()]
-    return [Finding(Cause.BRAKE, f"its synthesis is held: {hold.summary}\nto approve: {command}", listed)]
+    return [Finding(Cause.BRAKE, f"{what} is held: {hold.summary}\nto approve: {command}", listed)]
 
 
 _UNKNOWN = [Finding(Cause.UNREADABLE, "a pause cannot be ruled out without the right to read namespaces")]

@@ -55,8 +55,15 @@ async def _entries(inquiry: Inquiry, meta: Meta, slices: Sequence[Slice]) -> lis
 async def _unready(inquiry: Inquiry, entries: list[Entry]) -> list[Finding]:
     open_group = plan.open_group(plan.applying(entries))
     unready = [entry for entry in entries if not entry.state.ready or entry.state.reconciliation_error]
-    started = [e for e in unready if (open_group is None or e.group <= open_group) and e.is_unblocked]
-    started.sort(key=lambda entry: not entry.state.reconciliation_error)
+    started = [
+        e
+        for e in unready
+        if e.resource.deleted or ((open_group is None or e.group <= open_group) and e.is_unblocked)
+    ]
+    started.sort(key=lambda entry: (not entry.state.reconciliation_error, entry.resource.deleted))
+    replaced = plan.is_replacement_ready(entries)
+    for entry in started:
+        entry.replaced = replaced
     findings = await _look(started[:MOST_SHOWN], lambda entry: _why_unready(inquiry, entry))
     findings = abridged(findings, len(findings) + len(started[MOST_SHOWN:]), "resources")
     if later := len(unready) - len(started):
@@ -70,6 +77,10 @@ async def _why_unready(inquiry: Inquiry, entry: Entry) -> list[Finding]:
         verb = "deleted" if entry.resource.deleted else "written"
         return [Finding(Cause.REFUSED, f"{entry} cannot be {verb}: {error}")]
     live = await _live(inquiry, entry)
+    if entry.resource.deleted and live and not (entry.replaced or "deletionTimestamp" in live["metadata"]):
+        return [
+            Finding(Cause.PENDING, f"{entry} has left the output, and stays until what has changed is ready")
+        ]
     if entry.resource.deleted:
         return _lingering(entry, live) if live else []
     if live is None or not entry.state.reconciled:

@@ -5,6 +5,7 @@ from datetime import datetime
 
 import msgspec
 
+from fleet.engine.deletion import is_marked_to_stay
 from fleet.flux.names import (
     CONTAINER,
     LEGACY_DEPLOYMENT,
@@ -25,6 +26,8 @@ class Deployment(msgspec.Struct, frozen=True):
     deleting: bool = False
     unavailable_since: float | None = None
     """As its own status says, so that it outlasts a restart of Fleet."""
+    marked_to_stay: bool = False
+    """Only of the legacy one, which is the user's. The shards are Fleet's own."""
 
 
 def parse_deployment(obj: Obj) -> Deployment | None:
@@ -38,7 +41,8 @@ def parse_deployment(obj: Obj) -> Deployment | None:
         unavailable = (condition["type"], condition["status"]) == ("Available", "False")
         if unavailable and condition.get("lastTransitionTime"):
             since = datetime.fromisoformat(condition["lastTransitionTime"]).timestamp()
-    return Deployment(meta["uid"], meta.get("labels") or {}, obj["spec"], ready, deleting, since)
+    stays = meta["name"] == LEGACY_DEPLOYMENT and is_marked_to_stay(obj)
+    return Deployment(meta["uid"], meta.get("labels") or {}, obj["spec"], ready, deleting, since, stays)
 
 
 class Deployments:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from contextlib import suppress
 
+from fleet.engine.deletion import Case, Verdict, decide, delete_if_allowed
 from fleet.flux.deployments import Deployment
 from fleet.flux.names import (
     DEPLOYMENT,
@@ -81,13 +82,16 @@ class Provisioner:
         """Whether it is gone or going. Only the server can prove that no HelmRelease names it."""
         if live is None or live.deleting:
             return True
+        case = Case(replaced=True, marked_to_stay=live.marked_to_stay)
+        if decide(DEPLOYMENT.group, DEPLOYMENT.kind, case) is Verdict.KEEP:
+            return False
         if not self._setbacks.due(name):
             return False
-        client = self._view.client
+        client, namespace = self._view.client, self._view.options.namespace
         with self._setbacks.attempt("delete", name):
             if not await client.items(HELM_RELEASE, labels=f"{KEY_LABEL}={key}", metadata_only=True):
                 with suppress(NotFound):
-                    await client.delete(DEPLOYMENT, self._view.options.namespace, name, uid=live.uid)
+                    await delete_if_allowed(client, DEPLOYMENT, namespace, name, case, uid=live.uid)
                     log.info("Deleted %s, which no HelmRelease names", name)
                 return True
         return False

@@ -70,7 +70,7 @@ async def cleanup(cluster: RivvenCluster, ctx: Context) -> None:
     meta = cluster.metadata
     if len(meta.name) > LONGEST_NAME:
         return  # It never had a claim, and its name may not even fit in a selector.
-    if meta.annotations.get(KEEP_VOLUMES, "").lower() == "true" or "orphan" in meta.finalizers:
+    if meta.annotations.get(KEEP_VOLUMES, "").strip().lower() != "false" or "orphan" in meta.finalizers:
         return
     if brokers := await ctx.get(_STATEFUL_SET, child_name(meta.name), fresh=True):
         if not _controls(cluster, brokers):

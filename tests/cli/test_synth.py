@@ -139,3 +139,17 @@ def test_a_mistake_names_its_cause(synth, monkeypatch, arguments, given, advice)
     monkeypatch.setenv("PATH", "/nonexistent")
     with pytest.raises(UserError, match=advice):
         synth(*arguments.split(), **given)
+
+
+def test_a_crd_from_a_charts_crds_folder_is_marked_to_stay_and_a_templated_one_is_not(synth, tmp_path):
+    def crd(name):
+        kind = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
+        return json.dumps(kind | {"metadata": {"name": name}})
+
+    items = synth(
+        "helm", chart(tmp_path, {"crds/a.yaml": crd("folder"), "templates/b.yaml": crd("templated")})
+    )
+    assert {item["metadata"]["name"]: item["metadata"].get("annotations") for item in items} == {
+        "folder": {"helm.sh/resource-policy": "keep"},
+        "templated": None,
+    }

@@ -121,7 +121,7 @@ async def test_overrides_that_fail_hold_up_only_a_delete_that_depends_on_them(te
         "annotations": overrides(unquoted, {"path": "self.patch.ops", "value": 1}),
     }
     theirs = [await tenant.put(config_map(name)) for name in ("foreign", "patched")]
-    async with tenant.shard():
+    async with tenant.shard(deletion_brake=False):
         await tenant.emit("app", [config_map("dropped", None, bad)])
         await tenant.reaches("app", "Reconciling", "must be a string")
         await tenant.synthesizer("app", [])
@@ -144,7 +144,7 @@ async def test_overrides_that_fail_hold_up_only_a_delete_that_depends_on_them(te
 
 async def test_a_refused_delete_keeps_the_finalizer_says_why_and_is_never_forgotten(tenant):
     open_, strict = eno(fail_open="true"), eno(fail_open="true") | FOREGROUND
-    async with tenant.shard():
+    async with tenant.shard(deletion_brake=False):
         await tenant.emit("app", [config_map("a", None, open_)])
         await tenant.emit("strict", [config_map("b", None, strict)])
         for composition, name in ("app", "a"), ("strict", "b"):
@@ -161,7 +161,7 @@ async def test_a_refused_delete_keeps_the_finalizer_says_why_and_is_never_forgot
         await tenant.gone("c")
         assert "it is protected" in (await told(tenant, "DeleteFailed"))[0]
 
-    async with tenant.shard():
+    async with tenant.shard(deletion_brake=False):
         for name in "ab":
             await protect(tenant, name, on=False)
         await tenant.gone("app", COMPOSITION)

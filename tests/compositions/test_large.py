@@ -17,10 +17,10 @@ async def test_a_small_composition_overtakes_a_large_one_whose_events_are_taken_
 ):
     sweeps, apply = [], Sweep.apply
 
-    async def counted(sweep):
+    async def counted(sweep, **options):
         if len(sweep.entries) == COUNT:
             sweeps.append(sweep)
-        await apply(sweep)
+        await apply(sweep, **options)
 
     async with tenant.shard() as engine:
         send, overtaken = engine.client.apply, asyncio.Event()

@@ -85,7 +85,7 @@ def test_a_resource_that_the_status_has_no_entry_for_is_neither_reconciled_nor_r
 
 
 async def test_large_output_spans_slices_and_only_two_syntheses_keep_theirs(tenant):
-    async with tenant.shard():
+    async with tenant.shard(deletion_brake=False):
         await tenant.synthesizer(
             "app", command=computing('[config_map(f"c{n}", {"v": "<é" * 4000}) for n in range(40)]')
         )
@@ -114,7 +114,7 @@ async def test_large_output_spans_slices_and_only_two_syntheses_keep_theirs(tena
 
 async def test_a_tombstone_is_carried_until_its_resource_is_gone(tenant):
     held = config_map("held", None, eno(deletion_strategy="foreground"), finalizers=["example.com/hold"])
-    async with tenant.shard():
+    async with tenant.shard(deletion_brake=False):
         await tenant.emit("app", [held, config_map("quick")])
         await tenant.reaches("app")
         await tenant.synthesizer("app", [])

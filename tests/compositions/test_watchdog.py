@@ -18,7 +18,7 @@ async def tallied(engine, name, expected):
 
 async def test_unreconciled_undispatched_and_deleting_compositions_count_as_stuck(tenant):
     held = config_map("held", None, eno(deletion_strategy="foreground"), finalizers=["example.com/hold"])
-    async with tenant.shard(watchdog_threshold=1) as engine:
+    async with tenant.shard(deletion_brake=False, watchdog_threshold=1) as engine:
         await tenant.emit("refused", [config_map("NOT_A_NAME")])
         owner = {"metadata": {"annotations": eno(owner="team")}}
         await tenant.client.patch(SYNTHESIZER, "", tenant.synthesizer_name("refused"), owner)

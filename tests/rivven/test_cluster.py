@@ -23,6 +23,7 @@ from support.node import hollow_node, service_account
 API_VERSION = "rivven.hupe1980.github.io/v1alpha1"
 KIND, SET, BUDGET = f"{API_VERSION}/RivvenCluster", "apps/v1/StatefulSet", "policy/v1/PodDisruptionBudget"
 MAP, CLAIM = "v1/ConfigMap", "v1/PersistentVolumeClaim"
+DELETE_VOLUMES = {"metadata": {"annotations": {"fleet.reconciler/keep-volumes": "false"}}}
 MANAGED_BY = "app.kubernetes.io/managed-by"
 
 
@@ -263,7 +264,7 @@ def live_claims(cluster):
     return {c["metadata"]["name"] for c in cluster.list(CLAIM) if "deletionTimestamp" not in c["metadata"]}
 
 
-def test_deleting_a_cluster_removes_its_own_claims_and_no_one_elses(cluster):
+def test_deleting_a_cluster_removes_its_own_claims_if_it_asks_and_no_one_elses(cluster):
     strangers = {"data-rivven-a-7": None, "data-rivven-a-8": "b", "backup": "a", "data-rivven-a-1-0": "a"}
     for name, instance in (strangers | {"data-rivven-theirs-0": "theirs"}).items():
         cluster.apply(claim(name, instance))
@@ -275,7 +276,8 @@ def test_deleting_a_cluster_removes_its_own_claims_and_no_one_elses(cluster):
     )
     for name in ("a", "kept", "theirs"):
         cluster.apply(rivven(name, replicas=2))
-    cluster.patch(KIND, "kept", {"metadata": {"annotations": {"fleet.reconciler/keep-volumes": "true"}}})
+    for name in ("a", "theirs"):
+        cluster.patch(KIND, name, DELETE_VOLUMES)
     for name in ("a", "kept"):
         status(cluster, name, replicas=2)
     status(cluster, "theirs", phase="Failed")
@@ -330,6 +332,7 @@ async def test_it_runs_in_one_namespace_with_only_the_rights_that_it_names(clust
 
         grant("Role", [need for need in local if need.kind.kind != "PersistentVolumeClaim"])
         cluster.until(lambda: not may_list_claims(plane, home))
+        cluster.patch(KIND, "c", DELETE_VOLUMES)
         cluster.delete(KIND, "c")
         assert "forbidden" in cluster.event("c", "CleanupFailed")
         assert cluster.get(KIND, "c")["metadata"]["finalizers"] == [

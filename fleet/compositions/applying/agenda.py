@@ -7,6 +7,7 @@ from math import inf
 from fleet.compositions.api import ResourceState
 from fleet.compositions.applying.visits import Outcome
 from fleet.engine.backoff import Backoff
+from fleet.engine.owned.removal import Removal
 
 RETRY = Backoff(0.25, 60)
 POLL_UNTIL_READY = Backoff(0.5, 10)
@@ -25,6 +26,7 @@ class Note:
     failures: int = 0
     polls: int = 0
     waiting: str = ""
+    put_off: Removal | None = None
 
     def next_visit(self, sighted: int) -> float:
         changed = self.version is not None and self.version != sighted
@@ -45,7 +47,9 @@ def after_success(last: Note | None, outcome: Outcome, now: float) -> Note:
         delay = min(delay, (POLL if outcome.state.ready else POLL_UNTIL_READY).after(polls))
     # Spread, so that what started together does not keep coming due together.
     due = now + delay * random.uniform(1, 1.1)
-    return Note(outcome.state, outcome.version, due=due, polls=polls, waiting=outcome.waiting)
+    return Note(
+        outcome.state, outcome.version, due=due, polls=polls, waiting=outcome.waiting, put_off=outcome.put_off
+    )
 
 
 def after_failure(last: Note | None, state: ResourceState, sighted: int, hold: float, now: float) -> Note:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from fleet.compositions import metrics
+from fleet.engine.deletion import Case, delete_if_allowed
 from fleet.engine.owned.claims import Address
 from fleet.engine.owned.drift import content_of
 from fleet.engine.owned.site import Site
@@ -77,8 +78,8 @@ def _has(value: Any, steps: list[str]) -> bool:
 
 async def _delete(site: Site, address: Address, live: Obj, foreground: bool) -> Obj:
     if "deletionTimestamp" not in live["metadata"]:
-        propagation = "Foreground" if foreground else "Background"
-        await site.client.delete(*address, uid=live["metadata"].get("uid", ""), propagation=propagation)
+        uid = live["metadata"].get("uid", "")
+        await delete_if_allowed(site.client, *address, Case(ordered=True), uid=uid, foreground=foreground)
         metrics.ACTIONS.labels("delete").inc()
     return live
 

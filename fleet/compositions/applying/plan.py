@@ -5,9 +5,12 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from fleet.compositions.api import ResourceState
+from fleet.compositions.applying.directives import resolve, valid_settings
+from fleet.compositions.history import Past, pasts_of
 from fleet.compositions.slices import Identify, Identity, Resource, Slice
 from fleet.engine.owned.claims import Standing
 from fleet.engine.partitions import Key
+from fleet.kube.meta import Meta
 
 
 @dataclass(slots=True, eq=False)
@@ -21,6 +24,9 @@ class Entry:
     state: ResourceState
     recorded: ResourceState
     """What the slice says, where `state` may be ahead of it."""
+    past: Past = Past.NOTHING
+    replaced: bool = True
+    """For a tombstone, whether what takes its place works."""
     after: list["Entry"] = field(default_factory=list)
     """What must be ready first: the CRD of its kind, and an earlier item with the same target."""
     successor: "Entry | None" = None
@@ -53,8 +59,9 @@ class Stage:
 
 
 def entries_of(slices: Sequence[Slice], identify: Identify) -> list[Entry]:
+    pasts = iter(pasts_of(slices))
     return [
-        Entry((number, index), resource, identify(resource), state, state)
+        Entry((number, index), resource, identify(resource), state, state, next(pasts))
         for number, slice_ in enumerate(slices)
         for index, (resource, state) in enumerate(zip(slice_.resources, slice_.states, strict=True))
     ]
@@ -98,11 +105,33 @@ def is_owned(patch: Entry) -> bool:
 
 
 def applying(entries: Iterable[Entry]) -> list[Stage]:
-    """A tombstone waits for its group, but holds up none: what it waits for may be in a later group."""
+    """A tombstone holds up no group."""
     groups: defaultdict[int, list[Entry]] = defaultdict(list)
     for entry in entries:
         groups[entry.group].append(entry)
     return [Stage(groups[n], [e for e in groups[n] if not e.resource.deleted]) for n in sorted(groups)]
+
+
+def is_replacement_ready(entries: Iterable[Entry]) -> bool:
+    """Whether all that has changed since the last output that was ready is written and ready."""
+    return all(
+        entry.state.ready and not entry.state.reconciliation_error
+        for entry in entries
+        if not (entry.resource.deleted or Past.UNCHANGED in entry.past)
+    )
+
+
+def outlives_composition(resource: Resource, composition: Meta) -> bool:
+    """As far as is known without the live object, which overrides depend on."""
+    handling = resolve(valid_settings(resource.directives.settings), valid_settings(composition.annotations))
+    return handling.disabled or (handling.orphan and not resource.deleted)
+
+
+def staying(entries: Iterable[Entry], composition: Meta) -> set[Identity]:
+    """The resources that are not to be deleted."""
+    if composition.deleting:
+        return {entry.target for entry in entries if outlives_composition(entry.resource, composition)}
+    return {entry.target for entry in entries if not entry.resource.deleted}
 
 
 def deleting(entries: Iterable[Entry]) -> list[Stage]:
@@ -126,6 +155,8 @@ def open_group(stages: Sequence[Stage]) -> int | None:
 
 def was_written(entry: Entry, earlier: Entry | None) -> bool:
     """Whether the slices show that this composition has had the resource, and not only meant to."""
+    if Past.UNWRITTEN in entry.past:
+        return False
     return entry.recorded.reconciled or (earlier.state.reconciled if earlier else entry.resource.deleted)
 
 

@@ -16,8 +16,10 @@ from fleet.compositions.applying.faults import Faults, is_quiet, is_unserved
 from fleet.compositions.applying.plan import Entry, Stage
 from fleet.compositions.applying.visits import Outcome, Visitor
 from fleet.compositions.failure import DirectiveError
+from fleet.compositions.history import Past
 from fleet.compositions.slices import Slice
 from fleet.engine.meter import fan_out
+from fleet.engine.owned.removal import Removal
 from fleet.engine.owned.writing import Refused
 from fleet.engine.pauses import Paused
 from fleet.kube.errors import KubeError
@@ -49,6 +51,9 @@ class Sweep:
             slices, lambda item: self._context.identify(composition.metadata, item)
         )
         plan.link(self.entries)
+        self._tombstones = [entry for entry in self.entries if entry.resource.deleted]
+        if self._tombstones or composition.metadata.deleting:
+            visitor.staying = plan.staying(self.entries, composition.metadata)
         self._faults = Faults(self._context, composition, self.entries)
         for entry in self.entries:
             if note := self._notes.get(entry.slot):
@@ -69,7 +74,19 @@ class Sweep:
         notes = ((entry, self._notes.get(entry.slot)) for entry in self.entries)
         return next((f"{entry}: {note.waiting}" for entry, note in notes if note and note.waiting), "")
 
-    async def apply(self) -> None:
+    @property
+    def put_off(self) -> dict[Entry, Removal]:
+        """The removals that wait, or are held."""
+        notes = ((entry, self._notes.get(entry.slot)) for entry in self._tombstones)
+        return {entry: note.put_off for entry, note in notes if note and note.put_off}
+
+    @property
+    def has_seen_tombstones(self) -> bool:
+        """False if the time ran out first, so that `put_off` may lack some."""
+        return all(entry.state.deleted or entry.slot in self._notes for entry in self._tombstones)
+
+    async def apply(self, *, approved: bool = False) -> None:
+        """`approved` lets every tombstone go."""
         stages = plan.applying(self.entries)
         open_group = plan.open_group(stages)
 
@@ -80,7 +97,8 @@ class Sweep:
 
         for stage in stages:
             waiting = await _those(
-                stage.entries, lambda e: not plan.is_superseded(e, open_group) and self._is_due(e)
+                stage.entries,
+                lambda e: not (e.resource.deleted or plan.is_superseded(e, open_group)) and self._is_due(e),
             )
             while (now := [e for e in waiting if e.is_unblocked]) and not self._is_spent():
                 if any(earlier.successor is entry for entry in now for earlier in entry.after):
@@ -90,6 +108,9 @@ class Sweep:
                 waiting = [entry for entry in waiting if entry not in done]
             if not all(entry.state.ready for entry in stage.gates):
                 break
+        if self._tombstones:
+            self._settle_terms(plan.open_group(stages), approved)
+            await self._fan_out(visit, await _those(self._tombstones, self._is_due))
         await self._save()
         await self._prune(plan.open_group(stages))
         self._come_again()
@@ -106,6 +127,16 @@ class Sweep:
                 break
         self._come_again()
         return all(entry.state.deleted for entry in self.entries)
+
+    def _settle_terms(self, open_group: int | None, approved: bool) -> None:
+        """Tell each tombstone whether it may go. Without a deadline, it waits only for its group."""
+        waits, ready = self._context.options.removal_deadline, plan.is_replacement_ready(self.entries)
+        for entry in self._tombstones:
+            entry.replaced = approved or (ready if waits else open_group is None or entry.group <= open_group)
+            entry.past |= Past.APPROVED if approved else Past.NOTHING
+            note = self._notes.get(entry.slot)
+            if note and note.put_off is Removal.WAITING and entry.replaced:
+                del self._notes[entry.slot]
 
     def _is_due(self, entry: Entry) -> bool:
         removing = entry.resource.deleted or self._composition.metadata.deleting

@@ -1,6 +1,6 @@
 """What is done to one resource of a composition: applying it, or taking it away."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -14,11 +14,13 @@ from fleet.compositions.applying.plan import Entry
 from fleet.compositions.applying.readiness import ready_since, why_not_ready
 from fleet.compositions.context import Context
 from fleet.compositions.failure import DirectiveError
+from fleet.compositions.history import Past
 from fleet.compositions.slices import Identity, Resource, sendable
+from fleet.engine.deletion import Case, is_marked_to_stay
 from fleet.engine.owned import removal
 from fleet.engine.owned.claims import Address, Owner
 from fleet.engine.owned.reading import look
-from fleet.engine.owned.removal import Removal, why_terminating
+from fleet.engine.owned.removal import Removal, Terms, why_terminating
 from fleet.engine.owned.sighting import Sighting
 from fleet.engine.owned.site import Site, until_uncontested
 from fleet.engine.owned.writing import Action, Policy, Refused, Writer, Written
@@ -28,6 +30,11 @@ from fleet.kube.kinds import Kind, Obj
 
 OVERRIDE_ROUNDS = 4
 RESTLESS_SECONDS = 30
+
+_PUT_OFF = {
+    Removal.WAITING: "it has left the output, and stays until what has changed is ready",
+    Removal.HELD: "it has left the output, and stays until its removal is approved",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +47,8 @@ class Outcome:
     interval: float | None = None
     waiting: str = ""
     """Why it is not ready, or not gone."""
+    put_off: Removal | None = None
+    """Its removal waits, or is held."""
 
 
 @dataclass(slots=True)
@@ -49,6 +58,8 @@ class Visitor:
     owner: Owner
     previous: Mapping[Identity, Entry] = field(default_factory=dict)
     """The resources of the previous synthesis, while the current one is not reconciled."""
+    staying: Container[Identity] = ()
+    """The resources that are not to go, which a Namespace or a CRD must not take along."""
     site: Site = field(init=False)
     _located: dict[tuple[str, str], Kind | None] = field(default_factory=dict)
     _forfeits: Forfeits | None = None
@@ -95,9 +106,12 @@ class Visitor:
         if address is None or plan.is_still_wanted(entry, namespaced=address.kind.namespaced):
             return gone
         try:
-            if await self._remove(entry, address, leave):
-                return gone
+            result = await self._remove(entry, address, leave)
             version = self.sighted(entry)
+            if result is Removal.GONE:
+                return gone
+            if result in _PUT_OFF:
+                return Outcome(ResourceState(), version, waiting=_PUT_OFF[result], put_off=result)
             left = await self.site.client.find(*address, metadata_only=True)
         except Forbidden:
             if not await self._needs_no_rights(entry, address, leave):
@@ -254,35 +268,53 @@ class Visitor:
         written = plan.was_written(entry, self.previous.get(entry.target))
         return not written if resource.patch else await self._forfeits.is_not_ours(address, written=written)
 
-    async def _remove(self, entry: Entry, address: Address, leave: bool) -> bool:
-        """Whether nothing is left to wait for.
+    async def _remove(self, entry: Entry, address: Address, leave: bool) -> Removal:
+        """GONE if nothing is left to wait for.
 
         A stored manifest cannot be mended, so overrides that fail hold up only a delete that depends on them.
         """
         site, resource, live = self.site, entry.resource, None
         if resource.patch:
-            return leave or await self._delete_by_patch(resource, address)
+            done = leave or await self._delete_by_patch(resource, address)
+            return Removal.GONE if done else Removal.TERMINATING
         written = plan.was_written(entry, self.previous.get(entry.target))
         if resource.directives.overrides:
             found = await look(site, self.owner, address)
             if found is None or not (written or found[0].claimant == self.owner.claimant):
-                return True
+                return Removal.GONE
             live = found[1]
         try:
-            _, handling = self._overridden(resource, live)
+            obj, handling = self._overridden(resource, live)
         except DirectiveError:
             if not leave:
                 raise
-            handling = Handling()
+            obj, handling = resource.obj(), Handling()
         if leave or handling.disabled or (handling.orphan and not resource.deleted):
             await removal.release(site, self.owner, address, keep_shared=not handling.disabled)
-            return True
-        result = await removal.delete(
-            site, self.owner, address, foreground=handling.foreground, unclaimed=written
-        )
+            return Removal.GONE
+        deleting = self.owner.meta.deleting
+        terms = Terms(self._case(entry, obj), handling.foreground, written, not deleting, self._stays)
+        result = await removal.delete(site, self.owner, address, terms)
         if result is Removal.DELETED:
             metrics.ACTIONS.labels("delete").inc()
-        return result is Removal.GONE or not handling.foreground
+        return result if result in _PUT_OFF or handling.foreground else Removal.GONE
+
+    def _case(self, entry: Entry, manifest: Obj) -> Case:
+        """To delete a composition is a yes to all that its slices show. So is to switch the brake off."""
+        deleting, locked = self.owner.meta.deleting, entry.resource.locked
+        if deleting:
+            approved = not (locked or Past.FOUND in entry.past)
+        else:
+            approved = not (locked or self.context.options.deletion_brake)
+        return Case(
+            replaced=deleting or entry.replaced,
+            approved=approved or Past.APPROVED in entry.past,
+            marked_to_stay=is_marked_to_stay(manifest),
+            irreplaceable=locked,
+        )
+
+    def _stays(self, address: Address) -> bool:
+        return Identity(address.kind.group, address.kind.kind, *address[1:]) in self.staying
 
     async def _delete_by_patch(self, resource: Resource, address: Address) -> bool:
         if (found := await look(self.site, self.owner, address)) is None:

@@ -1,14 +1,22 @@
-"""How a held removal and its approval are stored on a composition."""
+"""How a held removal and its approval are stored on a composition.
+
+A synthesis that is held is cancelled with the hold as its results. Any other hold, such as that of a removal
+which is overdue, is at the end of the current synthesis's results.
+"""
 
 from typing import Final, NamedTuple
+
+from msgspec.structs import replace
 
 from fleet.compositions.api import Composition, Result, Synthesis
 from fleet.kube.meta import Meta
 
 APPROVED: Final = "fleet.reconciler/approved-removal"
 """An annotation with the code of the one removal that may go ahead."""
+REMOVED: Final = "fleet.reconciler/variation-removed"
+"""An annotation on a symphony's composition that outlives its variation: since when."""
 _CODE = "fleet.reconciler/removal"
-"""A tag on the first result of a synthesis that is held."""
+"""A tag on the first of a hold's two results."""
 
 
 class Hold(NamedTuple):
@@ -18,9 +26,9 @@ class Hold(NamedTuple):
     listing: str
     """The resources, one on a line."""
 
-    def results(self) -> tuple[Result, ...]:
+    def results(self, severity: str = "error") -> tuple[Result, ...]:
         return (
-            Result(message=self.summary, severity="error", tags={_CODE: self.code}),
+            Result(message=self.summary, severity=severity, tags={_CODE: self.code}),
             Result(message=self.listing, severity="info"),
         )
 
@@ -38,7 +46,19 @@ def hold_on(flight: Synthesis | None) -> Hold | None:
     return hold_in(flight.results) if flight and flight.canceled else None
 
 
+def hold_after(current: Synthesis | None) -> Hold | None:
+    return hold_in(current.results[-2:]) if current else None
+
+
+def with_hold(current: Synthesis, hold: Hold | None) -> Synthesis:
+    if hold == (before := hold_after(current)):
+        return current
+    own = current.results[:-2] if before else current.results
+    return replace(current, results=own + (hold.results("warning") if hold else ()))
+
+
 def unapproved(composition: Composition) -> Hold | None:
     """The removal that waits for a person. None if the composition is deleted, which is never held."""
-    hold, meta = hold_on(composition.status.in_flight_synthesis), composition.metadata
-    return hold if hold and not (meta.deleting or hold.is_approved(meta)) else None
+    status, meta = composition.status, composition.metadata
+    holds = hold_on(status.in_flight_synthesis), hold_after(status.current_synthesis)
+    return None if meta.deleting else next((h for h in holds if h and not h.is_approved(meta)), None)

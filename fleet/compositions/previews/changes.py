@@ -9,6 +9,7 @@ from fleet.compositions.applying.directives import Handling, resolve, valid_sett
 from fleet.compositions.previews.fields import Screen, differences
 from fleet.compositions.previews.outcomes import Action, Change, Outcome, Text, Verdict, counted
 from fleet.compositions.slices import Identify, Resource, sendable
+from fleet.engine.deletion import is_marked_to_stay
 from fleet.kube.kinds import SECRET, Obj
 
 MOST_CHANGES = 40
@@ -35,7 +36,8 @@ def compare(
             yield None
         else:
             # A Patch that takes a resource's place keeps its object.
-            yield _change(Action.RELEASE if target in targets else Action.DELETE, resource, screen)
+            stays = target in targets or is_marked_to_stay(resource.obj())
+            yield _change(Action.RELEASE if stays else Action.DELETE, resource, screen)
 
 
 def outcome_of(changes: Iterable[Change]) -> Outcome:

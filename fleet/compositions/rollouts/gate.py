@@ -81,6 +81,14 @@ class Gate:
         version = rollout.version(generation) if rollout else None
         return version.target(live) if version else None
 
+    def is_undo(self, version: Synthesizer) -> bool:
+        filed = self._filed(version.metadata.name)
+        rollout = filed.of(version) if filed else None
+        if rollout is None:
+            return False
+        known_good = (each for each in (rollout.good, rollout.former) if each and each.spec == version.spec)
+        return any(each.generation < version.metadata.generation for each in known_good)
+
     async def admit(self, composition: Composition, course: Course, situation: Situation) -> Composition:
         """Store what would be lost: a deleted Synthesizer's spec, and the health before a candidate."""
         if (known := self._predecessors.attributed(composition)) is not composition:

@@ -7,9 +7,10 @@ from typing import Any
 import orjson
 
 from fleet.compositions.shims.tool import manifests_from
+from fleet.engine.deletion import HELM_POLICY
 from fleet.errors import UserError
 from fleet.kube.documents import parse_documents
-from fleet.kube.kinds import Obj
+from fleet.kube.kinds import CRD, Obj
 
 VALUES_ENTRY = "values.yaml"
 
@@ -27,8 +28,23 @@ def values_of(inputs: Mapping[str, Obj], values_from: Sequence[str]) -> Obj:
 
 def render(chart: str, release: str, namespace: str, values: Obj, flags: Sequence[str]) -> list[Obj]:
     # The values go through a pipe: a command line is on show to the whole machine.
-    command = ["helm", "template", "--include-crds", f"--namespace={namespace}", *flags, "--values=-"]
-    return list(filter(_is_wanted, manifests_from([*command, "--", release, chart], orjson.dumps(values))))
+    def template(*more: str) -> list[Obj]:
+        command = ["helm", "template", *more, f"--namespace={namespace}", *flags, "--values=-"]
+        return manifests_from([*command, "--", release, chart], orjson.dumps(values))
+
+    manifests = template("--include-crds")
+    if crds := [obj for obj in manifests if obj.get("kind") == CRD.kind]:
+        # Helm never deletes those of a chart's crds folder, and nothing but their absence tells them apart.
+        templated = [_name(obj) for obj in template() if obj.get("kind") == CRD.kind]
+        for crd in crds:
+            if _name(crd) not in (None, *templated):
+                annotations = crd["metadata"].get("annotations") or {}
+                crd["metadata"]["annotations"] = {HELM_POLICY: "keep"} | annotations
+    return list(filter(_is_wanted, manifests))
+
+
+def _name(obj: Obj) -> object:
+    return (obj.get("metadata") or {}).get("name")
 
 
 def _is_wanted(obj: Obj) -> bool:

@@ -6,13 +6,15 @@ from datetime import UTC, datetime
 import msgspec
 
 from fleet.compositions.api import COMPOSITION, FINALIZER, SYMPHONY, Composition, Symphony, Variation, parse
+from fleet.compositions.brake.hold import REMOVED
+from fleet.compositions.brake.standing import judge_departure
+from fleet.compositions.context import Context
 from fleet.compositions.farewell import ORPHANING, SYMPHONY_DELETING
-from fleet.compositions.options import Options
 from fleet.compositions.stored import Stored, owner_reference
 from fleet.compositions.symphonies import variations
 from fleet.compositions.symphonies.variations import MEMBER
 from fleet.engine import partitions
-from fleet.engine.engine import Engine
+from fleet.engine.deletion import Case, Verdict, delete_if_allowed
 from fleet.engine.index import Index
 from fleet.engine.partitions import Key
 from fleet.engine.reconciler import Reconciler
@@ -23,6 +25,9 @@ from fleet.kube.selectors import parse_selector
 POLL_SECONDS = 2
 RETRY_SECONDS = 30
 
+_ORDERED = Case(ordered=True)
+"""For a composition that has been told to leave its resources."""
+
 
 class SymphonyReconciler(Reconciler[Symphony]):
     kind = SYMPHONY
@@ -30,12 +35,14 @@ class SymphonyReconciler(Reconciler[Symphony]):
     leads = True
     cancels_on_pause = False
 
-    def __init__(self, engine: Engine, options: Options, compositions: Stored[Composition]) -> None:
+    def __init__(self, context: Context) -> None:
+        engine, options = context.engine, context.options
+        self._context = context
         self.namespace = options.composition_namespace
         self.labels = options.composition_label_selector
         self._engine = engine
         self._stored = Stored(engine, engine.reconcile(self), Symphony)
-        self._compositions = compositions
+        self._compositions = context.compositions
         self._members: Index[Key, str] = Index()
 
     def parse(self, obj: Obj) -> Symphony:
@@ -67,10 +74,13 @@ class SymphonyReconciler(Reconciler[Symphony]):
         if spare and not await self._is_current(symphony):
             self._engine.workers.wake_after(key, POLL_SECONDS)
             return
-        for member in spare:
-            duplicate = member.spec.synthesizer.name in wanted
-            await self._delete(await self._spare_resources(member) if duplicate else member)
         problems = [f"a circular dependency holds up {', '.join(cyclic)}"[:500]] if cyclic else []
+        replaced = not self._context.options.removal_deadline or variations.have_worked(wanted, existing)
+        for member in spare:
+            if member.spec.synthesizer.name in wanted:
+                await self._delete(await self._spare_resources(member), _ORDERED)
+            else:
+                problems += await self._remove_variation(member, replaced)
         for name, composition in existing.items():
             if changes := variations.removals(wanted[name], composition):
                 existing[name] = await self._change(composition, changes)
@@ -87,6 +97,22 @@ class SymphonyReconciler(Reconciler[Symphony]):
             self._engine.events.emit(SYMPHONY, symphony.metadata, "VariationSkipped", problems[0])
         if self._stored.storable(status) != symphony.status:
             await self._stored.write_status(symphony.metadata, status)
+
+    async def _remove_variation(self, member: Composition, replaced: bool) -> list[str]:
+        """Returns what is to be said of a composition that stays for now."""
+        meta, hold, braked = member.metadata, *await judge_departure(self._context, member)
+        approved = hold.is_approved(meta)
+        replaced |= approved or member.status.current_synthesis is None
+        case = Case(replaced=replaced, approved=approved, irreplaceable=braked)
+        verdict = await self._delete(member, case)
+        if verdict is Verdict.DELETE:
+            return []
+        if REMOVED not in meta.annotations:
+            await self._change(
+                member, {"annotations": {REMOVED: datetime.now(UTC).isoformat(timespec="seconds")}}
+            )
+        until = "its removal is approved" if braked else "the other variations are ready"
+        return [f"{meta.name} has lost its variation, and stays until {until}"]
 
     async def _is_current(self, symphony: Symphony) -> bool:
         """The cache can be older than a composition that this shard's predecessor created."""
@@ -147,7 +173,7 @@ class SymphonyReconciler(Reconciler[Symphony]):
         if members and ORPHANING not in symphony.metadata.finalizers:
             for member in [await self._spare_resources(member) for member in members]:
                 if not member.metadata.deleting:
-                    await self._delete(member)
+                    await self._delete(member, _ORDERED)
         elif not members:
             await self._stored.drop_finalizer(symphony.metadata)
 
@@ -181,12 +207,14 @@ class SymphonyReconciler(Reconciler[Symphony]):
         self._engine.workers.wake(Key(COMPOSITION.kind, member.metadata.namespace, member.metadata.name))
         return changed
 
-    async def _delete(self, member: Composition) -> None:
-        meta = member.metadata
+    async def _delete(self, member: Composition, case: Case) -> Verdict:
+        meta, client = member.metadata, self._engine.client
+        place = COMPOSITION, meta.namespace, meta.name
         with suppress(NotFound):
-            await self._engine.client.delete(
-                COMPOSITION, meta.namespace, meta.name, uid=meta.uid, resource_version=meta.resource_version
+            return await delete_if_allowed(
+                client, *place, case, uid=meta.uid, resource_version=meta.resource_version
             )
+        return Verdict.DELETE
 
 
 def _symphony_of(composition: Composition | None) -> list[Key]:

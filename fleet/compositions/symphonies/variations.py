@@ -15,6 +15,7 @@ from fleet.compositions.api import (
     Synthesis,
     Variation,
 )
+from fleet.compositions.brake.hold import REMOVED
 from fleet.compositions.dependencies import REMOTE
 from fleet.compositions.status import with_ready
 from fleet.engine import partitions
@@ -46,6 +47,15 @@ def sort_out(
         elif not member.metadata.deleting:
             spare.append(member)
     return kept, spare
+
+
+def have_worked(wanted: Iterable[str], existing: Mapping[str, Composition]) -> bool:
+    """Whether every variation has been ready. One that has not may be meant to replace a removed one."""
+
+    def has_worked(member: Composition) -> bool:
+        return any(s and s.ready for s in (member.status.current_synthesis, member.status.previous_synthesis))
+
+    return all(name in existing and has_worked(existing[name]) for name in wanted)
 
 
 def _seniority(composition: Composition) -> tuple[object, ...]:
@@ -123,7 +133,11 @@ def _maps(
         [(k, v) for k, v in variation.labels.items() if k not in _FLEETS_OWN],
         composition.metadata.labels,
     )
-    yield "annotations", list(variation.annotations.items()), composition.metadata.annotations
+    yield (
+        "annotations",
+        list((variation.annotations | {REMOVED: ""}).items()),
+        composition.metadata.annotations,
+    )
 
 
 def summarize(

@@ -2,37 +2,40 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace as changed
 from datetime import UTC, datetime
+from functools import partial
 from time import monotonic
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from fleet.compositions import metrics
+from fleet.compositions import lost_slices, metrics
 from fleet.compositions.api import (
     COMPOSITION,
     Composition,
     CompositionStatus,
     InputRevision,
     Result,
-    SliceEntry,
     Synthesis,
     Synthesizer,
 )
+from fleet.compositions.brake.authorship import find_author
 from fleet.compositions.brake.hold import Hold, hold_in
 from fleet.compositions.brake.judge import judge
+from fleet.compositions.brake.verdict import hold_for
 from fleet.compositions.context import Context
 from fleet.compositions.failure import SynthesisFailed
 from fleet.compositions.runners.job import Job
-from fleet.compositions.slices import tombstones
+from fleet.compositions.slices import Identity, Slice
 from fleet.compositions.status import TIMED_OUT, Situation, describe, progressed
-from fleet.compositions.synthesis.output import read_output, resource_list
+from fleet.compositions.synthesis.output import Item, read_output, resource_list
 from fleet.compositions.synthesis.resourcelist import Output
 from fleet.compositions.synthesis.revisions import out_of_step, revision_of
 from fleet.compositions.synthesis.scheduling import INTERRUPTED, in_flight
+from fleet.compositions.synthesis.succession import succeed
 from fleet.engine.absence import tolerating_absence
 from fleet.engine.backoff import Backoff
 from fleet.engine.partitions import Key
@@ -109,7 +112,7 @@ class Flight:
         try:
             produced = await self._produce_in_time(target)
             with self._context.engine.pauses.guarding(self._key):
-                await self._store(produced)
+                await self._store(target, produced)
         except (Interrupted, Paused):
             return (INTERRUPTED,)
         except (SynthesisFailed, Held) as failure:
@@ -161,28 +164,44 @@ class Flight:
         printed = await self._context.runner.run(job)
         return Produced(await read_output(printed, self._secrets, meta.namespace), revisions)
 
-    async def _store(self, produced: Produced) -> None:
-        context, meta, items = self._context, self._composition.metadata, produced.output.items
-        old = await context.slices.of(meta, self._composition.status.current_synthesis)
-        hold = await judge(context, self._composition, filter(None, old), items)
-        if hold and not hold.is_approved(self._latest_meta()):
-            raise Held(hold)
-        present = {context.identify(meta, item) for item in items}
-        entries = [SliceEntry(manifest=item.manifest) for item in items]
-        entries += tombstones(filter(None, old), present, lambda resource: context.identify(meta, resource))
-        refs = await context.slices.create(meta, self._synthesis.uuid, entries)
-        now = datetime.now(UTC)
-        done = replace(
-            self._synthesis,
-            synthesized=now,
-            resource_slices=refs,
-            results=produced.output.results,
-            input_revisions=produced.revisions,
+    async def _store(self, target: Synthesizer, produced: Produced) -> None:
+        context, composition, items = self._context, self._composition, produced.output.items
+        meta, current = composition.metadata, composition.status.current_synthesis
+        found = await context.slices.of(meta, current)
+        old = [slice_ for slice_ in found if slice_]
+        if len(old) < len(found):
+            old.append(await lost_slices.stand_in(context, composition, old))
+        done = replace(self._synthesis, results=produced.output.results, input_revisions=produced.revisions)
+        approved = await self._pass_brake(target, old, items, done)
+        entries, history = succeed(
+            current,
+            old,
+            items,
+            partial(context.identify, meta),
+            synthesizer=target.metadata.name,
+            approved=approved,
+            now=datetime.now(UTC),
         )
+        refs = await context.slices.create(meta, self._synthesis.uuid, entries, history.annotations())
+        now = datetime.now(UTC)
+        done = replace(done, synthesized=now, resource_slices=refs)
         done = done if refs else progressed(done, (), now)
         self._situation = changed(self._situation, inputs=produced.revisions, apply_error="")
         await self._make_current(done)
         context.slices.retire(meta.namespace, self._composition.status.previous_synthesis)
+
+    async def _pass_brake(
+        self, target: Synthesizer, old: Sequence[Slice], items: Sequence[Item], done: Synthesis
+    ) -> frozenset[Identity]:
+        """Raises Held. Returns the resources whose loss someone has approved."""
+        composition, current = self._composition, self._composition.status.current_synthesis
+        author = await find_author(self._context, composition, old, target, done)
+        if (removal := await judge(self._context, composition, old, items, author)) is None:
+            return frozenset()
+        hold = hold_for(removal, composition.metadata.uid, current.uuid if current else "")
+        if not hold.is_approved(self._latest_meta()):
+            raise Held(hold)
+        return removal.targets | removal.locked
 
     async def _make_current(self, done: Synthesis) -> None:
         def complete(status: CompositionStatus) -> CompositionStatus:

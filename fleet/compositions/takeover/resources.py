@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
-from fleet.compositions import farewell
+from fleet.compositions import farewell, lost_slices
 from fleet.compositions.api import COMPOSITION, FINALIZER, Composition
 from fleet.compositions.applying import plan
 from fleet.compositions.applying.faults import Faults
@@ -63,8 +63,11 @@ class Resources:
             return
         found = await self._context.slices.of(meta, composition.status.current_synthesis)
         slices = [slice_ for slice_ in found if slice_]
+        leave = await farewell.leaves_resources(engine, composition)
+        if len(slices) < len(found) and not leave:
+            slices.append(await lost_slices.stand_in(self._context, composition, slices))
         visitor, entries = await self._prepare(composition, slices)
-        remove = partial(visitor.remove, leave=await farewell.leaves_resources(engine, meta, slices))
+        remove = partial(visitor.remove, leave=leave)
         held = await self._dependencies.holding_deletion(key_of(COMPOSITION, meta), composition)
         faults = Faults(self._context, composition, entries)
         for entry in entries:
@@ -84,7 +87,8 @@ class Resources:
         entries = plan.entries_of(slices, partial(self._context.identify, meta))
         plan.link(entries)
         earlier = self._context.previous_entries(meta, previous)
-        return Visitor(self._context, self._writer, Owner.of(COMPOSITION, meta), earlier), entries
+        owner, staying = Owner.of(COMPOSITION, meta), plan.staying(entries, meta)
+        return Visitor(self._context, self._writer, owner, earlier, staying), entries
 
     async def _visit(
         self,

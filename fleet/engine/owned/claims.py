@@ -18,7 +18,12 @@ CLAIM = "fleet.reconciler/claim"
 HASH = "fleet.reconciler/hash"
 """`v1:` and a digest of the manifest."""
 SHARED = "fleet.reconciler/shared"
-MARKS = frozenset({partitions.LABEL, CLAIM, HASH, SHARED})
+ORIGIN = "fleet.reconciler/origin"
+"""On an object that holds data: how Fleet came by it."""
+CREATED, ADOPTED = "created", "adopted"
+MARKS = frozenset({partitions.LABEL, CLAIM, HASH, SHARED, ORIGIN})
+ADOPT = "fleet.reconciler/adopt"
+"""With `true`, a manifest asks to take over an object that exists in another namespace than its owner's."""
 
 _VERSION = "v1"
 

@@ -16,9 +16,22 @@ def _entries(live: Obj) -> list[Obj]:
     return entries
 
 
+def is_of(entry: Obj, manager: str) -> bool:
+    """Whether the entry is the manager's, or that of a program whose name starts with its own."""
+    return f"{entry.get('manager')}-".startswith(f"{manager}-")
+
+
 def written_by(live: Obj, manager: str) -> bool:
-    """Whether the manager, or a program whose name starts with its own, has written the object."""
-    return any(f"{entry.get('manager')}-".startswith(f"{manager}-") for entry in _entries(live))
+    return any(is_of(entry, manager) for entry in _entries(live))
+
+
+def was_kept_by(live: Obj, manager: str, predecessors: Collection[str]) -> bool:
+    """Whether one of them has had the object for its own. What the manager only patched does not count."""
+    return any(
+        entry.get("manager") in predecessors
+        or (is_of(entry, manager) and (entry["manager"], entry.get("operation")) != (manager, "Update"))
+        for entry in _entries(live)
+    )
 
 
 def has_several_writers(live: Obj) -> bool:

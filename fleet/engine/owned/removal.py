@@ -1,11 +1,16 @@
 """Deletes an owned resource, or gives it up. Neither touches an object that is someone else's."""
 
+from dataclasses import replace
 from enum import Enum, auto
+from typing import NamedTuple
 
 from fleet.engine import partitions
+from fleet.engine.deletion import Case, Verdict, decide, delete_if_allowed, holds_data
 from fleet.engine.owned import fields
-from fleet.engine.owned.claims import CLAIM, HASH, SHARED, Address, Owner
+from fleet.engine.owned.claims import CLAIM, HASH, ORIGIN, SHARED, Address, Owner
+from fleet.engine.owned.origin import was_created
 from fleet.engine.owned.reading import look
+from fleet.engine.owned.search import Stays, is_occupied
 from fleet.engine.owned.sighting import Sighting
 from fleet.engine.owned.site import Site, until_uncontested
 from fleet.kube.errors import NotFound
@@ -18,6 +23,23 @@ class Removal(Enum):
     TERMINATING = auto()
     GONE = auto()
     """It is absent, or no longer the owner's concern."""
+    WAITING = auto()
+    """For its replacement."""
+    HELD = auto()
+    """For a yes."""
+
+
+class Terms(NamedTuple):
+    """What the owner knows of a resource that is to go."""
+
+    case: Case
+    foreground: bool = False
+    unclaimed: bool = False
+    """The owner is known to have written the resource, perhaps under a controller that makes no claims. It
+    then goes even without one, if the site's field manager has a hand in it."""
+    can_hold: bool = False
+    """There is somebody to ask for a yes. If not, what would take one is kept."""
+    stays: Stays = lambda address: False
 
 
 def why_terminating(live: Obj) -> str:
@@ -25,43 +47,69 @@ def why_terminating(live: Obj) -> str:
     return "it is being deleted" + (f", and waits for {', '.join(finalizers[:5])}" if finalizers else "")
 
 
-async def delete(
-    site: Site, owner: Owner, address: Address, *, foreground: bool = False, unclaimed: bool = False
-) -> Removal:
-    """A shared resource is released instead.
-
-    `unclaimed` says that the owner is known to have written the resource, perhaps under a controller that
-    makes no claims. It then goes even without one, if the site's field manager has a hand in it.
-    """
+async def delete(site: Site, owner: Owner, address: Address, terms: Terms) -> Removal:
+    """A resource that is shared, or may not be deleted, is released instead."""
+    data = holds_data(address.kind.group, address.kind.kind)
 
     async def attempt(must_read: bool) -> Removal:
-        seen = site.inventory.get(address)
-        if must_read or seen is None or seen.claimant != owner.claimant or seen.deleting:
+        seen, case = site.inventory.get(address), terms.case
+        if must_read or data or seen is None or seen.claimant != owner.claimant or seen.deleting:
             if (found := await look(site, owner, address)) is None:
                 return Removal.GONE
             seen, live = found
             unadopted = seen.claimant is None and not seen.shared and fields.written_by(live, site.manager)
-            if seen.claimant != owner.claimant and not (unclaimed and unadopted):
+            if seen.claimant != owner.claimant and not (terms.unclaimed and unadopted):
                 return Removal.GONE
+            if data and not (seen.deleting or seen.shared):
+                case = await _examined(site, owner, address, live, terms)
         if seen.deleting:
             return Removal.TERMINATING
+        case = replace(case, marked_to_stay=case.marked_to_stay or seen.marked_to_stay or seen.shared)
         try:
-            if seen.shared:
-                await _unmark(site, address, seen, keep_shared=True)
-                return Removal.GONE
-            await site.client.delete(
-                *address,
-                uid=seen.uid,
-                resource_version=str(seen.version or ""),
-                propagation="Foreground" if foreground else "Background",
-            )
+            return await _carry_out(site, owner, address, seen, terms._replace(case=case))
         except NotFound as error:
             if not error.names(address.name):
                 raise
             return Removal.GONE
-        return Removal.DELETED
 
     return await until_uncontested(attempt)
+
+
+async def _examined(site: Site, owner: Owner, address: Address, live: Obj, terms: Terms) -> Case:
+    case = replace(terms.case, created=was_created(live, site.manager))
+    if decide(address.kind.group, address.kind.kind, case) in (Verdict.WAIT, Verdict.KEEP):
+        return case  # The search would change nothing.
+    return replace(case, occupied=await is_occupied(site, owner, address, live, terms.stays))
+
+
+async def _carry_out(site: Site, owner: Owner, address: Address, seen: Sighting, terms: Terms) -> Removal:
+    verdict = await delete_if_allowed(
+        site.client,
+        *address,
+        terms.case,
+        uid=seen.uid,
+        resource_version=str(seen.version or ""),
+        foreground=terms.foreground,
+    )
+    if verdict is Verdict.DELETE:
+        return Removal.DELETED
+    if verdict is Verdict.WAIT:
+        return Removal.WAITING
+    if verdict is Verdict.HOLD and terms.can_hold:
+        return Removal.HELD
+    await _unmark(site, owner, address, seen, keep_shared=True)
+    if not seen.shared:
+        message = f"{address} stays, since {_why_kept(verdict, terms.case)}"
+        site.engine.events.emit(owner.kind, owner.meta, "ResourcesKept", message, warning=False)
+    return Removal.GONE
+
+
+def _why_kept(verdict: Verdict, case: Case) -> str:
+    if verdict is Verdict.HOLD:
+        return "it holds data, and nobody has approved its loss"
+    if case.marked_to_stay:
+        return "it is marked to be kept"
+    return "it holds objects that are not to go" if case.created else "Fleet did not create it"
 
 
 async def release(site: Site, owner: Owner, address: Address, *, keep_shared: bool = True) -> None:
@@ -74,7 +122,7 @@ async def release(site: Site, owner: Owner, address: Address, *, keep_shared: bo
             seen = found[0] if found else None
         if seen and seen.claimant == owner.claimant:
             try:
-                await _unmark(site, address, seen, keep_shared=keep_shared)
+                await _unmark(site, owner, address, seen, keep_shared=keep_shared)
             except NotFound as error:
                 if not error.names(address.name):
                     raise
@@ -82,10 +130,14 @@ async def release(site: Site, owner: Owner, address: Address, *, keep_shared: bo
     await until_uncontested(attempt)
 
 
-async def _unmark(site: Site, address: Address, seen: Sighting, *, keep_shared: bool) -> None:
+async def _unmark(site: Site, owner: Owner, address: Address, seen: Sighting, *, keep_shared: bool) -> None:
     # The hash stays with the shared mark: it tells the other sharers whose manifest changed last.
-    annotations = (CLAIM,) if seen.shared and keep_shared else (CLAIM, HASH, SHARED)
-    metadata = {"annotations": dict.fromkeys(annotations)}
+    annotations = (CLAIM,) if seen.shared and keep_shared else (CLAIM, HASH, SHARED, ORIGIN)
+    metadata: Obj = {"annotations": dict.fromkeys(annotations)}
+    if (owner.kind.group, owner.kind.kind) in site.engine.families and (found := await site.read(address)):
+        # Or the garbage collector would take it along with its owner.
+        references = found[1]["metadata"].get("ownerReferences", ())
+        metadata["ownerReferences"] = [ref for ref in references if ref["uid"] != owner.meta.uid]
     if site.inventory.labels(address.kind):
         metadata["labels"] = {partitions.LABEL: None}
     site.inventory.remember(address, await site.mark(address, seen, metadata))

@@ -6,7 +6,8 @@ import msgspec
 import orjson
 
 from fleet.engine.cache import partition_in, version_of
-from fleet.engine.owned.claims import CLAIM, HASH, SHARED, Address, Claimant, read_claim
+from fleet.engine.deletion import is_marked_to_stay
+from fleet.engine.owned.claims import CLAIM, HASH, ORIGIN, SHARED, Address, Claimant, read_claim
 from fleet.engine.owned.fields import has_several_writers
 from fleet.kube.kinds import Obj
 
@@ -28,6 +29,8 @@ class Sighting(msgspec.Struct, gc=False):
     digest: str
     shared: bool
     deleting: bool
+    origin: str = ""
+    marked_to_stay: bool = False
     touched: bool = False
     """Whether more than one manager has written it, its status aside."""
     body: bytes | None = None
@@ -49,6 +52,8 @@ class Sighting(msgspec.Struct, gc=False):
             digest=annotations.get(HASH, ""),
             shared=SHARED in annotations,
             deleting="deletionTimestamp" in meta,
+            origin=annotations.get(ORIGIN, ""),
+            marked_to_stay=is_marked_to_stay(obj),
             touched=has_several_writers(obj),
         )
 

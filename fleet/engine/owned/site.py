@@ -50,6 +50,10 @@ class Site:
         engine.tally(_ABANDONED)[manager] += 0  # So that the series exists before the first sweep.
         engine.follow(self.inventory, self._run)
 
+    @property
+    def is_remote(self) -> bool:
+        return self._remote is not None
+
     def acting_as(self, user: str) -> Self:
         """A view that reads and writes resources with that user's rights. The watches keep Fleet's own."""
         view = copy.copy(self)

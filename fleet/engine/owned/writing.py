@@ -6,10 +6,15 @@ from time import monotonic
 from typing import NamedTuple
 
 from fleet.engine.cache import partition_in, version_of
+from fleet.engine.deletion import holds_data
 from fleet.engine.owned import fields
 from fleet.engine.owned.claims import (
+    ADOPT,
+    ADOPTED,
+    CREATED,
     HASH,
     MARKS,
+    ORIGIN,
     SHARED,
     Address,
     Disposition,
@@ -21,6 +26,7 @@ from fleet.engine.owned.claims import (
 )
 from fleet.engine.owned.drift import contains, content_of
 from fleet.engine.owned.fights import Fights
+from fleet.engine.owned.origin import was_created
 from fleet.engine.owned.reading import alert_claimant
 from fleet.engine.owned.removal import why_terminating
 from fleet.engine.owned.sighting import Sighting
@@ -106,6 +112,7 @@ class _Write:
         self._address = address
         self._policy = policy
         self._watched = watched
+        self._holds_data = holds_data(address.kind.group, address.kind.kind)
         self._digest = digest_of(manifest)
         self._manifest = _addressed(manifest, address)
         self._marks = marks(owner, address, self._digest, labelled=self._site.inventory.labels(address.kind))
@@ -165,13 +172,36 @@ class _Write:
             if not seen.shared:
                 live = await self._site.mark(self._address, seen, {"annotations": {SHARED: "true"}})
             return Written(Action.NONE, live, version_of(live), watched=False)
-        if migration := self._migration(live):
+        if self._trespasses(seen, live):
+            raise Refused(
+                "it exists already, in another namespace than its owner's; "
+                f'to take it over, give its manifest the annotation {ADOPT}: "true"'
+            )
+        migration = self._migration(live)
+        if self._holds_data:
+            # What a stranger's object says of itself may be a copy.
+            known = not migration and self._policy.standing is not Standing.NEW
+            created = known and was_created(live, self._site.manager)
+            self._marks["annotations"][ORIGIN] = CREATED if created else ADOPTED
+        if migration:
             return await self._update(await self._migrate(live, migration), Action.ADOPT)
         # What was written under this very manifest, by Eno for one, lacks nothing but the marks.
         settled = self._policy.standing is Standing.SETTLED
         if self._policy.create_only or (settled and await self._contains_manifest(seen, live)):
             return await self._finish(Action.ADOPT, await self._site.mark(self._address, seen, self._marks))
         return await self._update(seen, Action.ADOPT)
+
+    def _trespasses(self, seen: Sighting, live: Obj) -> bool:
+        """A tenant may have chosen the namespace. The standing proves nothing, since a tenant can sway it."""
+        home, there = self._owner.meta.namespace, self._address.namespace
+        if self._site.is_remote or not home or there in ("", home):
+            return False
+        annotations = self._manifest["metadata"].get("annotations")
+        if isinstance(annotations, dict) and str(annotations.get(ADOPT)).strip().lower() == "true":
+            return False
+        if seen.claimant and seen.claimant.key.namespace == there:
+            return True  # It is that tenant's own, even if it is shared or its claimant has gone.
+        return not (seen.claimant or fields.was_kept_by(live, self._site.manager, self._policy.predecessors))
 
     async def _contains_manifest(self, seen: Sighting, live: Obj) -> bool:
         """As it is written or as the server normalises it. The marks do not count."""
@@ -210,7 +240,7 @@ class _Write:
         if again:
             await self._mind_fight()
         # Version 1 creates an object that is missing, and conflicts with any that exists.
-        body = self._body({"resourceVersion": "1"})
+        body = self._body({"resourceVersion": "1"}, CREATED)
         live = await self._site.client.apply(self._address.kind, body, manager=self._site.manager)
         return await self._finish(Action.REPAIR if again else Action.CREATE, live)
 
@@ -218,7 +248,7 @@ class _Write:
         return await self._finish(action, await self._send(seen))
 
     async def _send(self, seen: Sighting, *, dry_run: bool = False) -> Obj:
-        body, client = self._body(seen.preconditions()), self._site.client
+        body, client = self._body(seen.preconditions(), seen.origin), self._site.client
         if not self._policy.replace:
             return await client.apply(self._address.kind, body, manager=self._site.manager, dry_run=dry_run)
         if seen.shared:
@@ -270,12 +300,14 @@ class _Write:
             writer = fields.last_writer(found[1], self._site.manager) or "another writer"
             raise Refused(f"{writer} keeps changing it, so repairs are slowed down", pause)
 
-    def _body(self, preconditions: Obj) -> Obj:
+    def _body(self, preconditions: Obj, origin: str) -> Obj:
         metadata = self._manifest["metadata"]
         for field in self._marks:
             if not isinstance(metadata.get(field), dict | None):
                 raise Refused(f"metadata.{field} must be a map")
         marked = {field: (metadata.get(field) or {}) | values for field, values in self._marks.items()}
+        if origin and self._holds_data:
+            marked["annotations"].setdefault(ORIGIN, origin)  # An adoption has put its own among the marks.
         return self._manifest | {"metadata": metadata | marked | preconditions}
 
 

@@ -149,7 +149,7 @@ async def test_a_crd_that_a_hundred_compositions_emit_survives_the_deletion_of_a
 
 
 async def test_a_shared_resource_follows_the_latest_change_and_nobody_minds(tenant, quick_polls):
-    async with tenant.shard():
+    async with tenant.shard(deletion_brake=False):
         for name in "ab":
             await tenant.emit(name, [config_map("common", {"v": "1"})])
             await tenant.reaches(name)
@@ -160,7 +160,7 @@ async def test_a_shared_resource_follows_the_latest_change_and_nobody_minds(tena
             assert (await tenant.get("common"))["data"] == {"v": value}
         settled = await tenant.get("common")
 
-    async with tenant.shard() as engine:
+    async with tenant.shard(deletion_brake=False) as engine:
         await tenant.emit("witness", [config_map("witness")])
         await tenant.reaches("witness")
         await idle(engine)

@@ -1,19 +1,15 @@
 """The deletion brake, on a real server."""
 
-from fleet.compositions.api import COMPOSITION, Composition, parse
-from fleet.compositions.brake.hold import APPROVED, unapproved
+from fleet.compositions.api import COMPOSITION
+from fleet.compositions.brake.hold import APPROVED
 from fleet.compositions.tallies import SYNTHESES
 from fleet.engine.holds import BY_CAUSE
 from fleet.engine.partitions import Key
 from fleet.kube.kinds import CONFIG_MAP, NAMESPACE
-from support.guards import annotate
+from support.removals import approve, held, maps
 from support.resources import custom, told
-from support.tenant import config_map, idle
+from support.tenant import idle
 from support.waiting import eventually
-
-
-def maps(count):
-    return [config_map(f"m{number}") for number in range(count)]
 
 
 async def remaining(tenant):
@@ -21,16 +17,8 @@ async def remaining(tenant):
     return sum(obj["metadata"]["name"].startswith("m") for obj in listed)
 
 
-async def held(tenant, text):
-    return unapproved(parse(await tenant.reaches("app", "DeletionHeld", text), Composition))
-
-
-async def approve(tenant, hold):
-    await annotate(tenant.client, COMPOSITION, tenant.namespace, "app", hold.code, APPROVED)
-
-
 async def test_an_empty_output_deletes_nothing_and_rests_until_a_harmless_one_comes(tenant):
-    async with tenant.shard(deletion_brake=True) as engine:
+    async with tenant.shard() as engine:
         await tenant.emit("app", maps(10))
         await tenant.reaches("app")
         await tenant.synthesizer("app", [])
@@ -40,7 +28,7 @@ async def test_an_empty_output_deletes_nothing_and_rests_until_a_harmless_one_co
         await idle(engine)
         assert not engine.desk.limit(SYNTHESES).usage().holders
         before = await tenant.status("app")
-    async with tenant.shard(deletion_brake=True) as engine:
+    async with tenant.shard() as engine:
         await tenant.delete("m3", CONFIG_MAP)
         await tenant.shows("m3", {"key": "value"})
         await idle(engine)
@@ -54,7 +42,7 @@ async def test_an_empty_output_deletes_nothing_and_rests_until_a_harmless_one_co
 
 
 async def test_an_approval_covers_what_was_shown_once_and_a_deletion_needs_none(tenant):
-    async with tenant.shard(deletion_brake=True) as engine:
+    async with tenant.shard() as engine:
         await tenant.emit("app", maps(11))
         await tenant.reaches("app")
         await tenant.synthesizer("app", maps(1))
@@ -72,7 +60,7 @@ async def test_an_approval_covers_what_was_shown_once_and_a_deletion_needs_none(
 
         await tenant.synthesizer("app", maps(11))
         await tenant.reaches("app")
-        await tenant.synthesizer("app", maps(1))
+        await tenant.synthesizer("app", maps(1), image="another, or this would be an undo")
         again = await held(tenant, "10 of 11")
         assert again.listing == shown.listing and await remaining(tenant) == 11
         await tenant.delete("app")
@@ -82,7 +70,7 @@ async def test_an_approval_covers_what_was_shown_once_and_a_deletion_needs_none(
 
 async def test_a_namespace_goes_once_it_is_approved_also_under_another_shard(tenant):
     name = f"{tenant.namespace}-made"
-    async with tenant.shard(deletion_brake=True):
+    async with tenant.shard():
         await tenant.emit("app", [custom(NAMESPACE, name), *maps(2)])
         await tenant.reaches("app")
         await tenant.synthesizer("app", maps(2))
@@ -90,7 +78,7 @@ async def test_a_namespace_goes_once_it_is_approved_also_under_another_shard(ten
         assert hold.listing == f"Namespace {name}"
         assert "deletionTimestamp" not in (await tenant.get(name, NAMESPACE))["metadata"]
     await approve(tenant, hold)
-    async with tenant.shard(deletion_brake=True):
+    async with tenant.shard():
         await tenant.reaches("app")
         left = await tenant.get(name, NAMESPACE)
         assert left is None or "deletionTimestamp" in left["metadata"]

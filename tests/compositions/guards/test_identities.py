@@ -66,7 +66,7 @@ async def test_no_way_of_writing_or_looking_reaches_beyond_the_account(tenant):
     ]
     await allow(tenant)
     since = time.time()
-    async with tenant.shard(impersonate=ACCOUNT, cluster=tenant.audited()):
+    async with tenant.shard(deletion_brake=False, impersonate=ACCOUNT, cluster=tenant.audited()):
         await tenant.emit("app", [item | {"metadata": one_group(item)} for item in items])
         found = await errors(tenant, len(items) - 1)
         assert found[0] == "" and await tenant.get("mine")
