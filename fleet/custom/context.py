@@ -75,7 +75,7 @@ class Context:
             "type": type,
             "status": status,
             "reason": reason,
-            "message": self._visit.discretion.blank(message),
+            "message": message,
             "observedGeneration": self._visit.owner.meta.generation,
         }
         self._visit.status.set_condition(condition, datetime.now(UTC))

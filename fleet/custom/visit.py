@@ -43,7 +43,7 @@ class Visit:
     ) -> None:
         self.owner = owner
         self.status = status
-        self.redactor = self.discretion = redactor
+        self.redactor = redactor
         """It knows the Secrets that have passed through this visit."""
         self.wanted: set[Address] = set()
         """The children that were applied, whether or not that worked."""

@@ -44,6 +44,7 @@ from fleet.engine.redaction import Redactor, secret_values
 from fleet.kube.duration import format_duration
 from fleet.kube.errors import Conflict, KubeError
 from fleet.kube.meta import Meta
+from fleet.logs import REDACT
 
 log = logging.getLogger(__name__)
 
@@ -152,6 +153,7 @@ class Flight:
         ):
             raise Interrupted  # The inputs changed since the dispatch.
         self._secrets = secret_values(obj for _, obj in inputs)
+        REDACT.set(Redactor(self._secrets).blank)
         job = Job(
             spec=target.spec,
             synthesizer=target.metadata.name,
