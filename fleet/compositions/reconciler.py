@@ -171,8 +171,9 @@ class CompositionReconciler(Reconciler[Composition]):
             return  # What changed it has woken the key.
         composition = await self._gate.admit(composition, course, situation)
         queued = await self._dispatcher.consider(key, composition, course, situation)
-        if self._is_resting(key):
+        if self._is_resting(key) or (queued and self._dispatcher.goes_first(key)):
             return
+        situation = changed(situation, pending=self._dispatcher.pending(key))
         current = stored = composition.status.current_synthesis
         if stored and stored.synthesized:
             current, situation = await self._apply(key, composition, stored, situation)
@@ -207,7 +208,7 @@ class CompositionReconciler(Reconciler[Composition]):
         states = (entry.state for entry in sweep.entries if entry not in put_off)
         current = await self._holds.review(composition, slices, sweep)
         current = progressed(current, states, datetime.now(UTC))
-        return current, changed(situation, apply_error=sweep.error, waiting=sweep.waiting)
+        return current, changed(situation, apply_error=sweep.error, waiting=sweep.waiting, blind=sweep.blind)
 
     async def _replace_slices(self, key: Key, composition: Composition, current: Synthesis) -> None:
         """Only a new synthesis can replace a slice that is missing, or on its way out."""
@@ -283,7 +284,7 @@ class CompositionReconciler(Reconciler[Composition]):
 
     def _sweep(self, key: Key, composition: Composition, slices: list[Slice], previous: list[Slice]) -> Sweep:
         meta = composition.metadata
-        epoch = ([slice_.meta.uid for slice_ in slices], meta.deleting, meta.labels, meta.annotations)
+        epoch = ([(s.meta.uid, s.locked) for s in slices], meta.deleting, meta.labels, meta.annotations)
         if key not in self._agendas or self._agendas[key].epoch != epoch:
             self._agendas[key] = Agenda(epoch)
         if (size := sum(len(slice_.resources) for slice_ in slices)) >= LARGE:

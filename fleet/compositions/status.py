@@ -50,9 +50,13 @@ class Situation:
     missing_input: str = ""
     mismatched: bool = False
     dependencies: DependencyStatus | None = None
+    pending: str | None = None
+    """Is set once a change has made the output obsolete: to why its synthesis is slowed down, if it is."""
     apply_error: str = ""
     waiting: str = ""
     """The first resource that is not ready, or not gone, and why. That is no error."""
+    blind: bool = False
+    """Some of its resources are of a kind that cannot be listed."""
 
     @property
     def allows_synthesis(self) -> bool:
@@ -71,8 +75,8 @@ def phase_of(meta: Meta, status: CompositionStatus, situation: Situation) -> Pha
         Phase.MISSING_INPUTS: situation.missing_input,
         Phase.MISMATCHED_INPUTS: situation.mismatched,
         Phase.WAITING_ON_DEPENDENCIES: situation.dependencies,
-        Phase.PENDING_SYNTHESIS: not current.synthesized,
-        Phase.READY: current.ready,
+        Phase.PENDING_SYNTHESIS: not current.synthesized or situation.pending is not None,
+        Phase.READY: current.ready and not situation.blind,
         Phase.NOT_READY: current.reconciled,
     }
     return next((phase for phase, true in holds.items() if true), Phase.RECONCILING)
@@ -95,7 +99,7 @@ def _error(phase: Phase, status: CompositionStatus, situation: Situation) -> str
     )
     if phase is Phase.SYNTHESIZING and retrying:
         return shown.error  # Or the error of a synthesizer that hangs would hardly ever show.
-    return situation.apply_error
+    return (phase is Phase.PENDING_SYNTHESIS and situation.pending) or situation.apply_error
 
 
 def _waiting(phase: Phase, status: CompositionStatus, situation: Situation) -> str:

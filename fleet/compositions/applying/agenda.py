@@ -27,6 +27,8 @@ class Note:
     polls: int = 0
     waiting: str = ""
     put_off: Removal | None = None
+    blind: bool = False
+    """Its kind can be neither listed nor read, so that it was ready once means nothing."""
 
     def next_visit(self, sighted: int) -> float:
         changed = self.version is not None and self.version != sighted

@@ -54,14 +54,14 @@ class Faults:
                 COMPOSITION, self._composition.metadata, reason, f"{entry}: {message}"
             )
         state = replace(entry.state, reconciliation_error=message)
-        if not self._fails_open(entry):
+        if not self.fails_open(entry):
             return state
         unchecked = entry.resource.deleted or not entry.resource.directives.checks
         return replace(
             state, reconciled=True, ready=state.ready or (datetime.now(UTC) if unchecked else None)
         )
 
-    def _fails_open(self, entry: Entry) -> bool:
+    def fails_open(self, entry: Entry) -> bool:
         directives = entry.resource.directives
         if not (self._context.options.fail_open if directives.fail_open is None else directives.fail_open):
             return False
@@ -80,6 +80,8 @@ class Faults:
         has_other_values = resource.patch or resource.directives.overrides
         if resource.kind == SECRET.kind and has_other_values and not isinstance(error, NotFound):
             return withheld  # They are in no manifest, so they cannot be blanked.
+        if any(entry.resource.locked for entry in self._entries) and not isinstance(error, NotFound):
+            return withheld  # Nor can those that no key opens.
         if self._redactor is None:
             resources = (entry.resource for entry in self._entries)
             secrets = [_flattened(r.obj()) for r in resources if r.kind == SECRET.kind]

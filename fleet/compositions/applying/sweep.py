@@ -69,6 +69,10 @@ class Sweep:
         return f"{failed}: {failed.state.reconciliation_error}" if failed else ""
 
     @property
+    def blind(self) -> bool:
+        return any(note.blind and note.state.reconciliation_error for note in self._notes.values())
+
+    @property
     def waiting(self) -> str:
         """The first resource that has no error but is not ready, or not gone, and why."""
         notes = ((entry, self._notes.get(entry.slot)) for entry in self.entries)
@@ -197,6 +201,9 @@ class Sweep:
             quiet = is_quiet(error, entry.state, last.failures if last else 0)
             state = entry.state if quiet else await self._faults.record(entry, error)
             note = after_failure(last, state, self._visitor.sighted(entry), hold, monotonic())
+            kind = address.kind if (address := self._visitor.address(entry)) else None
+            blind = self._context.site.inventory.is_blind(kind, error)
+            note.blind = blind and not self._faults.fails_open(entry)
         self._notes[entry.slot], entry.state = note, note.state
         self._next = min(self._next, note.next_visit(self._visitor.sighted(entry)))
         metrics.RECONCILIATION_SECONDS.observe(monotonic() - start)

@@ -31,6 +31,7 @@ from fleet.compositions.failure import SynthesisFailed
 from fleet.compositions.runners.job import Job
 from fleet.compositions.slices import Identity, Slice
 from fleet.compositions.status import TIMED_OUT, Situation, describe, progressed
+from fleet.compositions.synthesis.inputs import NotAllowed
 from fleet.compositions.synthesis.output import Item, read_output, resource_list
 from fleet.compositions.synthesis.resourcelist import Output
 from fleet.compositions.synthesis.revisions import out_of_step, revision_of
@@ -145,7 +146,10 @@ class Flight:
 
     async def _produce(self, target: Synthesizer) -> Produced:
         meta, refs = self._composition.metadata, target.spec.refs
-        inputs = await self._context.inputs.read(self._composition, refs)
+        try:
+            inputs = await self._context.inputs.read(self._composition, refs)
+        except NotAllowed:
+            raise Interrupted from None  # It was shared at the dispatch.
         revisions = tuple(revision_of(obj, key) for key, obj in inputs)
         lacking = {ref.key for ref in refs if not ref.optional} - {key for key, _ in inputs}
         if lacking or out_of_step(
@@ -230,6 +234,7 @@ class Flight:
             ended = replace(self._synthesis, canceled=datetime.now(UTC), results=results)
             return replace(status, in_flight_synthesis=ended)
 
+        self._situation = changed(self._situation, pending=None if self._synthesis.deferred else "")
         failures, current = 0, None
         while True:
             try:
