@@ -130,7 +130,9 @@ def outlives_composition(resource: Resource, composition: Meta) -> bool:
 def staying(entries: Iterable[Entry], composition: Meta) -> set[Identity]:
     """The resources that are not to be deleted."""
     if composition.deleting:
-        return {entry.target for entry in entries if outlives_composition(entry.resource, composition)}
+        return {
+            e.target for e in entries if e.resource.locked or outlives_composition(e.resource, composition)
+        }
     return {entry.target for entry in entries if not entry.resource.deleted}
 
 

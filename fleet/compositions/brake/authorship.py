@@ -12,8 +12,11 @@ from fleet.compositions.synthesis.revisions import is_change
 from fleet.compositions.synthesis.scheduling import same_synthesizer
 
 
-def author_of(composition: Composition, new: Synthesis, *, switched: bool, own: Container[str]) -> Author:
-    """`switched` says that it names another Synthesizer now, and `own` has the keys of the tenant's inputs.
+def author_of(
+    composition: Composition, new: Synthesis, *, switched: bool, known_good: bool, own: Container[str]
+) -> Author:
+    """`switched` says that it names another Synthesizer now, and `known_good` that a rollout has proven the
+    spec before. `own` has the keys of the tenant's inputs.
 
     A change that a tenant's edit only brings along is not the tenant's. Neither is a new output from the same
     spec and inputs, as after a forced synthesis.
@@ -22,7 +25,8 @@ def author_of(composition: Composition, new: Synthesis, *, switched: bool, own: 
     if current is None or switched:
         return Author.TENANT
     if not same_synthesizer(current, new):
-        return Author.UNDO if previous and same_synthesizer(previous, new) else Author.OTHER
+        undone = known_good or (previous and same_synthesizer(previous, new))
+        return Author.UNDO if undone else Author.OTHER
     before, after = ({r.key: r for r in each.input_revisions} for each in (current, new))
     changed = [key for key in before | after if is_change(before.get(key), after.get(key), ignoring=False)]
     edited = current.observed_composition_generation != new.observed_composition_generation
@@ -32,11 +36,9 @@ def author_of(composition: Composition, new: Synthesis, *, switched: bool, own: 
 async def find_author(
     context: Context, composition: Composition, old: Sequence[Slice], target: Synthesizer, new: Synthesis
 ) -> Author:
-    if context.is_undo(target):
-        return Author.UNDO
     own = {ref.key for ref in target.spec.refs if await _is_own(context, composition, ref)}
     switched = history_of(old).synthesizer not in ("", target.metadata.name)
-    return author_of(composition, new, switched=switched, own=own)
+    return author_of(composition, new, switched=switched, known_good=context.is_undo(target), own=own)
 
 
 async def _is_own(context: Context, composition: Composition, ref: Ref) -> bool:

@@ -103,7 +103,7 @@ class Resources:
         try:
             async with self._turns.setdefault(entry.target, asyncio.Lock()):
                 with tracing() as trace:
-                    entry.state = (await visit(entry)).state
+                    outcome = await visit(entry)
         except (Unauthorized, Throttled):
             raise
         except (ApiError, UnknownKind, Refused, DirectiveError) as error:
@@ -113,7 +113,12 @@ class Resources:
                 entry.state = await faults.record(entry, error)
                 verdict = Action.REFUSE, entry.state.reconciliation_error
         else:
-            verdict = _verdict(trace, entry, deleting=visitor.owner.meta.deleting)
+            entry.state, deleting = outcome.state, visitor.owner.meta.deleting
+            verdict = (
+                (Action.WAIT, outcome.waiting)
+                if outcome.put_off
+                else _verdict(trace, entry, deleting=deleting)
+            )
             self._forecast.labelled += verdict is None and trace.after not in (None, trace.before)
         if verdict:
             subject = entry.target

@@ -109,7 +109,9 @@ def _why_kept(verdict: Verdict, case: Case) -> str:
         return "it holds data, and nobody has approved its loss"
     if case.marked_to_stay:
         return "it is marked to be kept"
-    return "it holds objects that are not to go" if case.created else "Fleet did not create it"
+    if not case.created:
+        return "Fleet did not create it"
+    return "it holds objects that are not to go, or that Fleet may not list"
 
 
 async def release(site: Site, owner: Owner, address: Address, *, keep_shared: bool = True) -> None:
