@@ -33,10 +33,11 @@ def test_the_crds_are_those_of_fleet_crds():
 
 
 def test_the_brake_is_on_unless_it_is_turned_off_and_flags_keep_their_values():
-    assert "--deletion-brake" in arguments({})
+    assert not [word for word in arguments({}) if "deletion-brake" in word]
     flags = {"qps": 1_000_000, "fail-open": True, "synthesis-labels": "a=$(B)", "allow-python": ["a", "b"]}
     given = arguments({"compositions": {"deletionBrake": False}, "flags": flags})
     assert {"--qps=1000000", "--fail-open", "--synthesis-labels=a=$$(B)", "--allow-python=a,b"} <= set(given)
+    assert "--no-deletion-brake" in given
     assert not [word for word in given if word.startswith(("--deletion-brake", "--impersonate"))]
 
 

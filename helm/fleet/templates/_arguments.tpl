@@ -14,7 +14,9 @@ ray-address: {{ include "fleet.rayAddress" . | quote }}
 {{- end }}
 {{- if .Values.compositions.enabled }}
 runner: {{ .Values.compositions.runner }}
-deletion-brake: {{ .Values.compositions.deletionBrake | default false }}
+{{- /* Never sent. It is listed so that `flags` cannot set it. */}}
+deletion-brake: false
+no-deletion-brake: {{ eq (toString .Values.compositions.deletionBrake) "false" }}
 impersonate: {{ .Values.compositions.impersonate | default nil | toJson }}
 {{- end }}
 {{- with include "fleet.synthesisNamespace" . }}
