@@ -19,6 +19,7 @@ from fleet.compositions.slices import parse_resource
 from fleet.compositions.synthesis.items import MAX_MANIFEST_BYTES
 from fleet.kube.kinds import CONFIG_MAP, NAMESPACE, SECRET
 from support.eno import Eno, controlled_by, secret
+from support.removals import approve, held
 from support.tenant import config_map, eno, idle
 from support.waiting import eventually
 
@@ -220,3 +221,46 @@ async def test_without_its_key_a_secret_is_left_alone_until_the_key_is_back(tena
 
 async def is_mended(tenant, name="login"):
     return await password(tenant, name) == PASSWORD and not await says_locked(tenant)
+
+
+async def lose_the_key(tenant, items):
+    """Returns it, and the Secrets as they are."""
+    await tenant.emit("app", items)
+    async with running(tenant) as engine:
+        await tenant.reaches("app")
+        await idle(engine)
+    key = await tenant.get(NAME, SECRET)
+    await tenant.delete(NAME, SECRET)
+    return key, await secrets(tenant)
+
+
+async def secrets(tenant):
+    return await tenant.client.items(SECRET, namespace=tenant.namespace, fields=f"metadata.name!={NAME}")
+
+
+@pytest.mark.parametrize("brake", [True, False])
+async def test_with_another_key_it_takes_an_approval_to_overwrite_or_delete_a_secret(tenant, brake):
+    _, before = await lose_the_key(tenant, [secret(name, password=PASSWORD) for name in ("login", "dropped")])
+    await tenant.put(secret(NAME, other="x" * 32), SECRET)
+    await tenant.emit("app", [secret("login", password="new")])
+    async with running(tenant, deletion_brake=brake) as engine:
+        hold = await held(tenant, "2 Secrets that no key opens")
+        await idle(engine)
+        assert await secrets(tenant) == before
+        await approve(tenant, hold)
+        await tenant.reaches("app")
+        await tenant.gone("dropped", SECRET)
+        assert await password(tenant) == "new"
+        await tenant.emit("app", [secret("login", password="newer")])
+        await tenant.reaches("app")
+        assert await password(tenant) == "newer"
+
+
+async def test_a_deleted_composition_leaves_a_locked_secret_behind(tenant):
+    _, (before,) = await lose_the_key(tenant, [secret("login", password=PASSWORD), config_map("plain")])
+    await tenant.delete("app")
+    async with running(tenant):
+        await tenant.gone("app", COMPOSITION)
+    (after,) = await secrets(tenant)
+    assert (after["metadata"]["uid"], after["data"]) == (before["metadata"]["uid"], before["data"])
+    assert await tenant.get("plain") is None
