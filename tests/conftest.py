@@ -29,7 +29,7 @@ settings.load_profile("fleet")
 
 def pytest_collection_modifyitems(items):
     """The longest go first, so that no worker is left with one at the end."""
-    ranks = {"bench": 0, "e2e": 1, "chart": 2}
+    ranks = {"bench": 0, "e2e": 1, "chart": 2, "upgrade": 3}
     items.sort(key=lambda item: ranks.get(item.path.parent.name, len(ranks)))
 
 
