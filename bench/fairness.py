@@ -1,4 +1,4 @@
-"""What one tenant's flood of compositions does to the others."""
+"""What one tenant's flood of compositions does to the others, and what many stuck tenants do."""
 
 import asyncio
 from itertools import cycle
@@ -8,12 +8,13 @@ import uvloop
 from bench import workload
 from bench.population import check_converged, converge, create_inputs, fleet_flags, patience, tenanted
 from bench.probes import Probes, milliseconds, probing
+from bench.stuck import waits as stuck_waits
 from bench.suite import Run, Size, Suite
 
 PAUSE_SECONDS = 0.5
 
 
-def measure(run: Run, *, compositions: int, tenants: int, shards: int) -> None:
+def measure(run: Run, *, compositions: int, tenants: int, shards: int, stuck: int, seconds: int) -> None:
     rounds = [uvloop.run(_flood(run, compositions, tenants, shards)) for _ in run.rounds("flooding")]
     rates, waits, writes = zip(*rounds, strict=True)
     run.record("the others' input change, p50", milliseconds(waits, 50), "ms")
@@ -21,6 +22,13 @@ def measure(run: Run, *, compositions: int, tenants: int, shards: int) -> None:
     run.record("one bare write meanwhile, p50", milliseconds(writes, 50), "ms")
     run.record("one bare write meanwhile, p99", milliseconds(writes, 99), "ms")
     run.record("the flooding tenant's rate", rates, "compositions/s")
+    if run.cluster:
+        run.progress("no stuck tenants, since a named cluster cannot reach a webhook on this machine")
+        return
+    stalls = [uvloop.run(stuck_waits(run, stuck, shards, seconds)) for _ in run.rounds("stuck tenants")]
+    for cause in stalls[0]:
+        run.record(f"{cause}: longest repair", [each[cause].repair for each in stalls], "s", at_most=5)
+        run.record(f"{cause}: longest change", [each[cause].change for each in stalls], "s", at_most=10)
 
 
 async def _flood(run: Run, count: int, others: int, shards: int) -> tuple[float, list[float], list[float]]:
@@ -56,12 +64,14 @@ async def _take_turns(probes: Probes, tenants: int, flooding: "asyncio.Task[floa
 
 
 SUITE = Suite(
-    "One tenant creates thousands of compositions, while the others change one each.",
+    "The others' changes, while one tenant floods the fleet, and while many are stuck.",
     measure,
     sizes={
         "compositions": Size("How many compositions the one tenant creates.", 5000, quick=20),
         "tenants": Size("How many other tenants there are.", 200, quick=4),
         "shards": Size("How many shards run.", 2, quick=1, most=64),
+        "stuck": Size("How many tenants are stuck.", 150, quick=2),
+        "seconds": Size("How long the others are timed beside each cause.", 40, quick=0, least=0),
     },
     portable=True,
 )
