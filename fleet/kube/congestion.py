@@ -19,6 +19,8 @@ STALL_SECONDS = 1.0
 _SHARE = 0.25
 """Writes out, times the seconds that each waits: 8 for a lone tenant, on a server that takes 250 a second."""
 _DRIFT = 1.001
+_SORTS = 256
+"""So many pairs of verb and kind are remembered, since kinds come and go."""
 
 
 def allowance(waiting: float) -> float:
@@ -41,8 +43,10 @@ class Congestion:
 
     def answered(self, verb: str, kind: str, seconds: float) -> None:
         """A write took so long. What the quickest of its sort has lately taken is work, not waiting."""
-        quickest = min(self._quickest.get((verb, kind), inf) * _DRIFT, seconds)
+        quickest = min(self._quickest.pop((verb, kind), inf) * _DRIFT, seconds)
         self._quickest[verb, kind] = quickest
+        if len(self._quickest) > _SORTS:
+            del self._quickest[next(iter(self._quickest))]
         self._waiting += (min(seconds - quickest, STALL_SECONDS) - self._waiting) / 32
 
     async def enter(self, tenant: str) -> None:
