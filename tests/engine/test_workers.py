@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 from fleet.engine.jobs import Jobs
 from fleet.engine.partitions import Key
-from fleet.engine.workers import Workers
+from fleet.engine.workers import WORKERS, Workers
 from fleet.kube.congestion import TENANT
 
 
@@ -17,4 +17,21 @@ async def test_a_job_and_a_reconcile_write_for_their_keys_tenant_whoever_starts_
     TENANT.set("another")
     Jobs(workers).start(Key("Composition", "shop", "app"), SimpleNamespace(run=note), 0, lambda _: None)
     assert [await tenants.get(), await tenants.get()] == ["shop", "shop"]
+    await workers.close()
+
+
+async def test_runs_that_wait_for_something_else_than_a_request_give_back_their_workers():
+    discovery, served = asyncio.Event(), asyncio.Event()
+
+    async def reconcile(key, _):
+        if key.tenant == "bystander":
+            served.set()
+        else:
+            await discovery.wait()
+
+    workers = Workers(reconcile)
+    for tenant in (*range(WORKERS), "bystander"):
+        workers.wake(Key("Composition", str(tenant), "app"))
+    await asyncio.wait_for(served.wait(), 60)
+    assert len(workers.running) >= WORKERS
     await workers.close()

@@ -23,6 +23,7 @@ from fleet.compositions.synthesis.scheduling import (
     new_flight,
     retry_at,
     rollout_order,
+    was_interrupted,
 )
 from fleet.compositions.tallies import ROLLOUT
 from fleet.engine.partitions import Key, partition_on
@@ -44,6 +45,7 @@ class _Run:
     """The one before was overtaken by a change. If this one gave way too, there might never be output."""
     overtaken: bool = False
     preempted: bool = False
+    failing: bool = False
 
 
 class Dispatcher:
@@ -106,10 +108,7 @@ class Dispatcher:
             self._pending[key] = ""
         if key in self._engine.jobs or self._recall(key, composition):
             if reason is not None and (course.urgent or not reason.deferred) and in_flight(composition):
-                run = self._runs.setdefault(key, _Run())
-                run.overtaken = True
-                if course.urgent or not run.may_finish:
-                    self._engine.jobs.interrupt(key)
+                self._overtake(key, urgent=course.urgent)
             return False
         if target is None or reason is None:
             self._rest(key)
@@ -124,7 +123,8 @@ class Dispatcher:
         elif not self._pace.request(key, rollout_order(reason, composition, target)):
             self._permits.withdraw(key)
             return False
-        if not self._permits.acquire(key, Reason.FORCED if course.urgent else reason, target.metadata.name):
+        group = self._group(key, composition, target, reason)
+        if not self._permits.acquire(key, Reason.FORCED if course.urgent else reason, group):
             return True
         self._queued.discard(key)
         self._stalled.discard(key)
@@ -135,6 +135,12 @@ class Dispatcher:
             if key not in self._engine.jobs:
                 self._permits.release(key)
         return False
+
+    def _overtake(self, key: Key, *, urgent: bool) -> None:
+        run = self._runs.setdefault(key, _Run())
+        run.overtaken = True
+        if urgent or not run.may_finish:
+            self._engine.jobs.interrupt(key)
 
     async def _is_slowed(
         self, key: Key, composition: Composition, course: Course, situation: Situation, reason: Reason
@@ -150,6 +156,13 @@ class Dispatcher:
             self._engine.events.emit(COMPOSITION, composition.metadata, "FeedbackLoop", why)
             self._engine.workers.wake_after(key, pause)
         return pause > 0
+
+    def _group(self, key: Key, composition: Composition, target: Synthesizer, reason: Reason) -> str:
+        """Retries of failures count apart, so that the tenants that a Synthesizer hangs for make room too."""
+        run, flight = self._runs.setdefault(key, _Run()), composition.status.in_flight_synthesis
+        failed = flight is not None and not was_interrupted(flight)
+        run.failing = reason is Reason.RETRY and (failed or run.failing)
+        return f"{target.metadata.name}/retries" if run.failing else target.metadata.name
 
     def _rest(self, key: Key) -> None:
         self.stand_down(key)
@@ -216,7 +229,7 @@ class Dispatcher:
             self._engine.start(key, flight, partition_on(composition.metadata))
 
     def _supervise(self, key: Key, last: _Run) -> None:
-        run = self._runs[key] = _Run(last.next_patience, may_finish=last.overtaken)
+        run = self._runs[key] = _Run(last.next_patience, may_finish=last.overtaken, failing=last.failing)
         if running := self._engine.jobs.running.get(key):
             loop = asyncio.get_running_loop()
             timer = loop.call_later(run.patience, self._permits.overdue, key, context=Variables())
