@@ -182,15 +182,17 @@ class Inventory:
     async def _tidy(self) -> None:
         while not self.keeps_idle_kinds:
             await asyncio.sleep(IDLE_SECONDS)
-            for kind, asked in list(self._asked.items()):
-                cache = self._caches.get(kind)
-                # Those who wait for a kind come again only once a minute.
-                idle = IDLE_SECONDS * (1 if self._has(kind) else 4)
-                if monotonic() > asked + idle and (cache is None or cache.is_empty):
-                    if cache:
-                        self._stop(cache)
-                    for remains in (self._asked, self._unwatched, self._failures, self._errors):
-                        remains.pop(kind, None)
+            for kind in list(filter(self._is_idle, self._asked)):
+                if kind in self._caches:
+                    self._stop(self._caches[kind])
+                for remains in (self._asked, self._unwatched, self._failures, self._errors):
+                    remains.pop(kind, None)
+
+    def _is_idle(self, kind: Kind) -> bool:
+        cache = self._caches.get(kind)
+        # Those who wait for a kind come again only once a minute.
+        idle = IDLE_SECONDS * (1 if self._has(kind) else 4)
+        return monotonic() > self._asked[kind] + idle and (cache is None or cache.is_empty)
 
     def _cache_for(self, kind: Kind) -> Followed | None:
         if not self.labels(kind):
