@@ -42,6 +42,8 @@ class Discovery:
         self._kinds: dict[tuple[str, str], Kind] = {}
         self._served: list[_Served] = []
         """The latest answer, in the server's order of preference."""
+        self._stale: set[str] = set()
+        """The API versions whose aggregated server does not answer."""
         self._missing: set[tuple[str, str]] = set()
         self._lock = asyncio.Lock()
         self._began = -math.inf
@@ -65,6 +67,10 @@ class Discovery:
         if key in self._kinds:
             return self._kinds[key]
         self._missing.add(key)
+        if api_version in self._stale:
+            raise UnknownKind(
+                f"the aggregated API {api_version} is not available, so it has no {kind[:80]!r}"
+            )
         others = [served.kind.api_version for served in self._served if served.kind.kind == kind]
         hint = f"it has {kind} in {', '.join(others)}" if others else "is its CRD installed?"
         raise UnknownKind(f"the server has no kind {kind[:80]!r} in {api_version[:80]!r}; {hint}")
@@ -149,6 +155,12 @@ class Discovery:
     async def _root(self, path: str) -> list[_Served]:
         document = await self._client.request("GET", path, accept=AGGREGATED)
         if document.get("kind") == "APIGroupDiscoveryList":
+            self._stale = {
+                f"{group['metadata'].get('name')}/{version['version']}"
+                for group in document.get("items") or ()
+                for version in group.get("versions") or ()
+                if version.get("freshness") == "Stale"
+            }
             return list(_aggregated(document))
         # Before 1.27, and behind some proxies, each version takes a request of its own.
         versions = [("", version) for version in document.get("versions", ())]
