@@ -166,6 +166,7 @@ async def test_rivven_has_the_rights_that_it_needs(installed):
     await installed.steady()
     tenant, until = await installed.tenant("brokers"), installed.node.until
     cluster = {"apiVersion": RIVVEN.api_version, "kind": RIVVEN.kind, "metadata": {"name": "events"}}
+    cluster["metadata"]["annotations"] = {"fleet.reconciler/keep-volumes": "false"}
 
     async def runs(replicas):
         status = (await tenant.get("events", RIVVEN)).get("status", {})
