@@ -113,7 +113,7 @@ class Permits:
         while (free := self.size - self.used - reserved) > 0:
             if not (groups := self._candidates(last=free <= 1)):
                 break
-            group = min(groups, key=lambda group: (group.held, group.slow and self._owed > 0, group.turn))
+            group = min(groups, key=self._rank) if len(groups) > 1 else groups[0]
             queue = group.hungry or group.waiting
             account = next(iter(queue))
             tenant = None
@@ -134,7 +134,7 @@ class Permits:
         account = self._accounts.get(shard)
         if not (account and (account.unseen or account.preempted)):
             return None
-        tenants, groups = (tuple(grant[part] for grant in account.unseen) for part in (0, 1))
+        tenants, groups = zip(*account.unseen, strict=True) if account.unseen else ((), ())
         return Grants(account.usage.seen, tenants, groups, tuple(account.preempted.values()))
 
     def _candidates(self, *, last: bool) -> list[_Group]:
@@ -147,6 +147,9 @@ class Permits:
         if any(group.overdue for group in groups) and self._starved():
             return [group for group in groups if not group.overdue]
         return groups
+
+    def _rank(self, group: _Group) -> tuple[int, bool, int]:
+        return group.held, group.slow and self._owed > 0, group.turn
 
     def _starved(self) -> list[_Group]:
         return [

@@ -2,7 +2,6 @@
 
 from collections import Counter, OrderedDict
 from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import count, islice, zip_longest
 from math import ceil
 from typing import Final
@@ -16,7 +15,7 @@ OFFERED: Final = 64
 """How many tenants without a permit a shard names at once. The rest wait their turn unnamed."""
 
 
-class GroupUsage(msgspec.Struct, frozen=True):
+class GroupUsage(msgspec.Struct, frozen=True, gc=False):
     """Of the keys that do the same work, such as the compositions of one Synthesizer."""
 
     held: int = 0
@@ -56,8 +55,7 @@ class Grants(msgspec.Struct, frozen=True):
     """The numbers of permits that the shard is to give back."""
 
 
-@dataclass(slots=True)
-class _Permit:
+class _Permit(msgspec.Struct, gc=False):
     number: int
     group: str
     taken: bool = False
