@@ -22,6 +22,7 @@ from fleet.compositions.applying.agenda import Agenda
 from fleet.compositions.applying.sweep import Sweep
 from fleet.compositions.applying.visits import Visitor
 from fleet.compositions.assessment import assess
+from fleet.compositions.brake.hold import FOR_KEY, hold_on
 from fleet.compositions.brake.standing import StandingHolds
 from fleet.compositions.census import Census
 from fleet.compositions.context import Context
@@ -198,6 +199,7 @@ class CompositionReconciler(Reconciler[Composition]):
             return current, changed(
                 situation, apply_error="a ResourceSlice of the current synthesis is missing"
             )
+        await self._retry_with_key(key, composition, slices)
         sweep = self._sweep(key, composition, slices, [] if current.reconciled else previous)
         try:
             await sweep.apply(approved=self._holds.lets_tombstones_go(composition, slices))
@@ -209,6 +211,16 @@ class CompositionReconciler(Reconciler[Composition]):
         current = await self._holds.review(composition, slices, sweep)
         current = progressed(current, states, datetime.now(UTC))
         return current, changed(situation, apply_error=sweep.error, waiting=sweep.waiting, blind=sweep.blind)
+
+    async def _retry_with_key(self, key: Key, composition: Composition, slices: list[Slice]) -> None:
+        """A synthesis that was held for locked Secrets runs again once they open."""
+        meta, flight = composition.metadata, composition.status.in_flight_synthesis
+        hold = hold_on(flight)
+        if not (flight and hold and FOR_KEY in hold.summary) or any(slice_.locked for slice_ in slices):
+            return
+        if meta.annotations.get(FORCE) != flight.uuid and self._is_latest(key, composition):
+            await self.stored.patch(meta, {"annotations": {FORCE: flight.uuid}})
+            self._engine.workers.wake(key)
 
     async def _replace_slices(self, key: Key, composition: Composition, current: Synthesis) -> None:
         """Only a new synthesis can replace a slice that is missing, or on its way out."""

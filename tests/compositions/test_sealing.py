@@ -12,11 +12,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fleet.compositions.api import COMPOSITION, SLICE, SliceEntry
+from fleet.compositions.brake.verdict import removal_of
 from fleet.compositions.keyring import NAME, Keyring
 from fleet.compositions.sealing import seal, unseal
 from fleet.compositions.slice_store import LAST_APPLIED
-from fleet.compositions.slices import parse_resource
-from fleet.compositions.synthesis.items import MAX_MANIFEST_BYTES
+from fleet.compositions.slices import Identity, parse_resource
+from fleet.compositions.synthesis.items import MAX_MANIFEST_BYTES, read_item
 from fleet.kube.kinds import CONFIG_MAP, NAMESPACE, SECRET
 from support.eno import Eno, controlled_by, secret
 from support.removals import approve, held
@@ -264,3 +265,30 @@ async def test_a_deleted_composition_leaves_a_locked_secret_behind(tenant):
     (after,) = await secrets(tenant)
     assert (after["metadata"]["uid"], after["data"]) == (before["metadata"]["uid"], before["data"])
     assert await tenant.get("plain") is None
+
+
+async def test_a_synthesis_that_was_held_for_the_key_goes_on_when_that_is_back(tenant):
+    key, _ = await lose_the_key(tenant, [secret("login", password=PASSWORD)])
+    await tenant.emit("app", [secret("login", password="new")])
+    async with running(tenant):
+        await held(tenant, "no key opens")
+        await tenant.put(anew(key), SECRET)
+        await tenant.reaches("app")
+    assert await password(tenant) == "new"
+
+
+@pytest.mark.parametrize("stored", ["patch", "tombstone"])
+def test_the_brake_holds_whatever_would_write_to_a_locked_secret(stored):
+    item = secret("login", password=PASSWORD)
+    if stored == "patch":
+        item |= {
+            "apiVersion": "eno.azure.io/v1",
+            "kind": "Patch",
+            "patch": {"apiVersion": "v1", "kind": "Secret"},
+        }
+    old = parse_resource(SliceEntry(seal(json.dumps(item), "shop", KEY), deleted=stored == "tombstone"))
+
+    def locked(*new):
+        return removal_of([old], map(read_item, new), lambda r: Identity("", r.kind, "shop", r.name)).locked
+
+    assert locked(item) == {Identity("", "Secret", "shop", "login")} and not locked(config_map("other"))

@@ -15,6 +15,8 @@ APPROVED: Final = "fleet.reconciler/approved-removal"
 """An annotation with the code of the one removal that may go ahead."""
 REMOVED: Final = "fleet.reconciler/variation-removed"
 """An annotation on a symphony's composition that outlives its variation: since when."""
+FOR_KEY: Final = "that no key opens"
+"""In the summary of a hold that is for locked Secrets."""
 _CODE = "fleet.reconciler/removal"
 """A tag on the first of a hold's two results."""
 

@@ -10,7 +10,7 @@ import orjson
 
 from fleet.compositions.applying.directives import is_patch, resolve, valid_settings
 from fleet.compositions.applying.patches import deletes
-from fleet.compositions.brake.hold import Hold
+from fleet.compositions.brake.hold import FOR_KEY, Hold
 from fleet.compositions.slices import Identity, Resource
 from fleet.compositions.synthesis.items import Item
 from fleet.engine.deletion import holds_data, is_marked_to_stay
@@ -62,7 +62,10 @@ def removal_of(
     had: dict[Identity, Resource] = {}
     known: set[Identity] = set()
     doomed: set[Identity] = set()
+    locked: set[Identity] = set()
     for resource in old:
+        if resource.locked and (resource.patch or resource.deleted):
+            locked.add(identify(resource))
         if resource.patch and _is_deleting_patch(resource.manifest):
             doomed.add(identify(resource))
         elif resource.name and not (resource.patch or resource.deleted):
@@ -85,7 +88,7 @@ def removal_of(
         len(had),
         len(had) - len(dropped) - len(had.keys() & patched_away - doomed) + len(added),
         frozenset(t for t in targets if holds_data(*t[:2]) or _deletes_its_claims(dropped.get(t))),
-        frozenset(target for target, resource in had.items() if resource.locked),
+        frozenset(target for target, resource in had.items() if resource.locked) | (locked & named),
     )
 
 
@@ -106,7 +109,7 @@ def hold_for(removal: Removal, composition: str, synthesis: str, circumstance: s
         share = f"{len(targets)} of {max(removal.total, len(targets))} resources"
         deeds.append(f"remove {share} ({', '.join(counts) or 'none is known'})")
     if locked := len(removal.locked):
-        deeds.append(f"overwrite or delete {locked} Secret{'s' * (locked > 1)} that no key opens")
+        deeds.append(f"overwrite or delete {locked} Secret{'s' * (locked > 1)} {FOR_KEY}")
     summary = f"it would {' and '.join(deeds)}{circumstance}, and waits for `fleet rollout approve`"
     lines = [str(Key(*target[1:]))[:NAME_LENGTH] for target in everything[:LISTED]]
     lines += [f"and {len(everything) - LISTED} more"] * (len(everything) > LISTED)
