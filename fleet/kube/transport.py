@@ -7,8 +7,8 @@ import socket
 import ssl
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 
 from fleet.kube.coalescing import Coalescer
 from fleet.kube.congestion import TENANT, Congestion
@@ -150,27 +150,27 @@ class Transport:
             return await self._ask(call, request, attempt, credential)
         tenant, caller, seat = TENANT.get(), CALLER.get() or Caller(None), None
         # A request that takes long gives these back early, so that it holds up nothing but its own kind.
-        shared = ExitStack()
+        shared: list[Callable[[], None]] = []
         caller.requests += 1
         try:
             if tenant:
                 if call.write:
                     await self._congestion.enter(tenant)
-                    shared.callback(self._congestion.leave, tenant)
+                    shared.append(partial(self._congestion.leave, tenant))
                 seat, seated = _seat_for(tenant, caller, shared)
                 self._seats.join((call.kind, call.write), seat)
                 if not await seated:
                     what = f"requests for {call.kind} objects" if call.kind else "requests"
                     raise Unreachable(f"not sent, since {self.server} is slow to answer {what}", sent=False)
             if coalescer := self.coalescer:
-                shared.callback(coalescer.ended, coalescer.began())
+                shared.append(partial(coalescer.ended, coalescer.began()))
             pool = self._writes if call.write else self._reads
             await pool.acquire()
-            shared.callback(pool.release)
+            shared.append(pool.release)
             return await self._ask(call, request, attempt, credential)
         finally:
             caller.requests -= 1
-            shared.close()
+            _give_back(shared)
             if seat:
                 self._seats.leave((call.kind, call.write), seat, answered=0 < attempt.code < 500)
 
@@ -237,7 +237,15 @@ class Transport:
             await asyncio.sleep(self._next_turn - now)
 
 
-def _seat_for(tenant: str, caller: Caller, shared: ExitStack) -> tuple[Request, asyncio.Future[bool]]:
+def _give_back(shared: list[Callable[[], None]]) -> None:
+    """An ExitStack would do, at several times the cost for each request."""
+    while shared:
+        shared.pop()()
+
+
+def _seat_for(
+    tenant: str, caller: Caller, shared: list[Callable[[], None]]
+) -> tuple[Request, asyncio.Future[bool]]:
     seated: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
 
     def decided(admitted: bool) -> None:
@@ -245,7 +253,7 @@ def _seat_for(tenant: str, caller: Caller, shared: ExitStack) -> tuple[Request, 
             seated.set_result(admitted)
 
     def stalled() -> None:
-        shared.close()
+        _give_back(shared)
         if caller.step_aside:
             caller.step_aside()
 

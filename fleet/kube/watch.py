@@ -229,8 +229,8 @@ class Watch:
         def each(obj: Obj) -> None:
             nonlocal latest
             self._check(selection)
-            if version_of(obj) > latest.version:
-                latest = _latest(obj, exists=True)
+            if (version := version_of(obj)) > latest.version:
+                latest = _latest(obj, version, exists=True)
             collect(obj)
 
         version = await self._client.list(
@@ -257,10 +257,11 @@ class Watch:
         async with aclosing(events):
             async for change, obj in events:
                 self._check(selection)
-                self.version = max(self.version, int(obj["metadata"]["resourceVersion"]))
+                version = int(obj["metadata"]["resourceVersion"])
+                self.version = max(self.version, version)
                 if change == "BOOKMARK":
                     continue
-                self._latest = _latest(obj, exists=change != "DELETED")
+                self._latest = _latest(obj, version, exists=change != "DELETED")
                 if change == "DELETED":
                     self._sink.deleted(obj)
                 else:
@@ -278,9 +279,9 @@ def version_of(obj: Obj) -> int:
     return int(version) if version.isdecimal() else 0
 
 
-def _latest(obj: Obj, *, exists: bool) -> Latest:
+def _latest(obj: Obj, version: int, *, exists: bool) -> Latest:
     meta = obj["metadata"]
-    return Latest(meta.get("namespace") or "", meta["name"], version_of(obj), exists)
+    return Latest(meta.get("namespace") or "", meta["name"], version, exists)
 
 
 def _server_is_behind(error: KubeError) -> bool:
