@@ -178,7 +178,7 @@ async def test_a_wait_for_a_slot_or_a_permit_is_named_and_shown_in_the_status(te
         await tenant.synthesizer("slow", command=gated([], tmp_path / "gate"))
         await tenant.composition("slow")
         await names(tenant, "composition/slow", "Synthesizing")
-        await tenant.composition("next", "app")
+        await tenant.composition("next", "slow")
         assert "1 of 1 are in use" in (await names(tenant, "composition/next", "Permit"))["message"]
 
 

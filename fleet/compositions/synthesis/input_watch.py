@@ -122,7 +122,8 @@ class InputWatch:
     def listed(self, version: int) -> None:
         self._listed, self._listing = self._listing, {}
         asyncio.get_running_loop().call_later(LISTING_SECONDS, self._listed.clear)
-        self._works_from = 0
+        if self._works_from == inf:  # A list after a refusal does not show that the watch is allowed.
+            self._works_from = 0
         self._tried.set()
         for name, bound in self._inputs.items():
             if bound.version <= version:
