@@ -23,7 +23,7 @@ from fleet.compositions.rollouts.standing import BEFORE
 from fleet.compositions.symphonies.variations import MEMBER
 from fleet.compositions.unsealing import unseal_slices
 from fleet.custom.family import CHILD_LABEL
-from fleet.engine.owned.claims import MARKS
+from fleet.engine.owned.claims import MARKS, RELEASED
 from fleet.engine.pause_marks import ALL_PAUSED, PAUSED
 from fleet.engine.release import Released, Traces, release
 from fleet.errors import UserError
@@ -63,6 +63,7 @@ def command(
     traces = Traces(
         marks=MARKS
         | {
+            RELEASED,
             REMOTE,
             MEMBER,
             CHILD_LABEL,

@@ -47,6 +47,9 @@ class Context:
     is_undo: Callable[[Synthesizer], bool] = lambda version: False
     """Whether to run that version takes a rollout in waves back."""
 
+    def __post_init__(self) -> None:
+        self.site.migrates = bool(self.options.migrating_field_managers)
+
     @property
     def permits(self) -> Limit:
         return self.engine.desk.limit(SYNTHESES)

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from fleet.custom.controller import CONTAINERS
 from fleet.custom.errors import Misuse, NotOwned
 from fleet.custom.family import CHILD_LABEL, Child, Family
 from fleet.custom.model import without_nulls
@@ -75,15 +76,26 @@ class Children:
                 await self._remove(owner, address, child, wanted)
 
     async def remove_distant(self, owner: Owner) -> None:
-        """The children that cannot refer to their owner, and that the garbage collector therefore misses."""
+        """The children that cannot refer to their owner, and that the garbage collector therefore misses.
+
+        And a Namespace or a CRD, which it would delete with all that is in them.
+        """
         await self._family.open()  # A watch that was lost during the cleanup would show none.
         for address, child in self._family.of(owner.claimant.key):
+            orphaned = "orphan" in owner.meta.finalizers
             if _is_collected(owner, address):
-                continue
-            if "orphan" in owner.meta.finalizers:
+                if f"{address.kind.api_version}/{address.kind.kind}" not in CONTAINERS:
+                    continue
+                orphaned |= not await self._refers(owner, address)  # The collector may have been first.
+            if orphaned:
                 await removal.release(self._site, owner, address)
             else:
                 await self._remove(owner, address, child, set())
+
+    async def _refers(self, owner: Owner, address: Address) -> bool:
+        found = await self._site.read(address)
+        references = found[1]["metadata"].get("ownerReferences", ()) if found else ()
+        return any(reference["uid"] == owner.meta.uid for reference in references)
 
     async def _remove(self, owner: Owner, address: Address, child: Child, wanted: set[Address]) -> None:
         if child.claimant != owner.claimant or child.deleting:
@@ -121,7 +133,7 @@ class Children:
         if found is None:
             return False
         seen, live = found
-        created = seen.claimant == owner.claimant and was_created(live, self._site.manager)
+        created = seen.claimant == owner.claimant and was_created(live, self._site)
         return seen.marked_to_stay or (holds_data(address.kind.group, address.kind.kind) and not created)
 
     def _dressed(self, owner: Owner, address: Address, manifest: Obj, *, stays: bool) -> Obj:

@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 
 R = TypeVar("R", bound=Resource)
 
+CONTAINERS = ("v1/Namespace", "apiextensions.k8s.io/v1/CustomResourceDefinition")
+"""Children that Fleet looks into before their root goes, since they take other objects along."""
+
 
 @dataclass(frozen=True)
 class Watch:
@@ -73,7 +76,7 @@ class Controller(Generic[R]):
         kind = self.resource.__declared__.kind
         if not self.name:
             object.__setattr__(self, "name", f"{kind.kind.lower()}-controller")
-        if self.cleanup and not self.finalizer:
+        if not self.finalizer and (self.cleanup or any(kind in self.owns for kind in CONTAINERS)):
             object.__setattr__(self, "finalizer", f"fleet.reconciler/{self.name}")
         first, longest = self.backoff
         rules = [

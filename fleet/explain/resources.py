@@ -112,7 +112,7 @@ async def _remaining(inquiry: Inquiry, meta: Meta, entries: list[Entry]) -> list
         handling = resolve(
             valid_settings(entry.resource.directives.settings), valid_settings(meta.annotations)
         )
-        stays = entry.resource.patch or handling.disabled or (handling.orphan and not entry.resource.deleted)
+        stays = entry.resource.patch or handling.disabled or handling.orphan
         live = None if stays else await _live(inquiry, entry)
         if live is None or ("deletionTimestamp" in live["metadata"] and not handling.foreground):
             return []

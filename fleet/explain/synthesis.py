@@ -54,6 +54,9 @@ async def explain_synthesis(inquiry: Inquiry, composition: Composition, *, block
     now = datetime.now(UTC)
     reason, hold = verdict_of(course, composition, None if obstacles or blocked else revisions, now)
     waits = [] if reason is None else [_wait(reason, inquiry.figures, paced=not course.moves)]
+    shown = composition.status.simplified
+    if waits and shown and shown.status == Phase.PENDING_SYNTHESIS and shown.error:
+        waits.insert(0, Finding(Cause.PENDING, shown.error))  # Such as a feedback loop.
     return [*_failure(composition, now), *obstacles, *waits, *held(course, hold), *notes]
 
 

@@ -7,6 +7,7 @@ from support.removals import volume_claim
 from support.tenant import config_map
 
 MAP, CLAIM, STORE = "v1/ConfigMap", "v1/PersistentVolumeClaim", "data.test/v1/Store"
+NAMESPACE, TEAM = "v1/Namespace", "data.test/v1/Team"
 
 
 class Status(Model):
@@ -44,3 +45,29 @@ def test_data_is_released_in_place_of_being_pruned_and_only_what_was_made_goes_w
     assert cluster.get(CLAIM, "made")["metadata"]["ownerReferences"]
     for kind, name in (CLAIM, "found"), (CLAIM, "dropped"), (MAP, "marked"):
         assert not {"ownerReferences", "deletionTimestamp"} & cluster.get(kind, name)["metadata"].keys()
+
+
+class Team(Store, api_version="data.test/v1", namespaced=False):
+    pass
+
+
+def test_a_namespace_goes_with_its_root_unless_it_holds_a_strangers_claim_or_is_orphaned(cluster):
+    names = [f"{cluster.namespace}-{how}" for how in ("empty", "occupied", "orphaned")]
+    cluster.run(Controller(Team, reconcile, owns=[NAMESPACE]))
+    for name in names:
+        child = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}
+        cluster.apply(child | {"apiVersion": "data.test/v1", "kind": "Team", "spec": {"children": [child]}})
+        cluster.wait(TEAM, name, lambda obj: obj["status"]["children"])
+    cluster.apply(volume_claim("stranger", namespace=names[1]))
+    # What the garbage collector does for --cascade=orphan, which it may finish before Fleet looks.
+    cluster.stop()
+    cluster.patch(NAMESPACE, names[2], {"metadata": {"ownerReferences": None}})
+    for name in names:
+        cluster.delete(TEAM, name)
+    cluster.run(Controller(Team, reconcile, owns=[NAMESPACE]))
+    for name in names:
+        cluster.wait_gone(TEAM, name)
+    going = cluster.get(NAMESPACE, names[0])
+    assert going is None or "deletionTimestamp" in going["metadata"]
+    for name in names[1:]:
+        assert not {"ownerReferences", "deletionTimestamp"} & cluster.get(NAMESPACE, name)["metadata"].keys()

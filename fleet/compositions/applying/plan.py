@@ -124,7 +124,7 @@ def is_replacement_ready(entries: Iterable[Entry]) -> bool:
 def outlives_composition(resource: Resource, composition: Meta) -> bool:
     """As far as is known without the live object, which overrides depend on."""
     handling = resolve(valid_settings(resource.directives.settings), valid_settings(composition.annotations))
-    return handling.disabled or (handling.orphan and not resource.deleted)
+    return handling.disabled or handling.orphan
 
 
 def staying(entries: Iterable[Entry], composition: Meta) -> set[Identity]:

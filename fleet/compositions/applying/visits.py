@@ -289,7 +289,7 @@ class Visitor:
             if not leave:
                 raise
             obj, handling = resource.obj(), Handling()
-        if leave or handling.disabled or (handling.orphan and not resource.deleted):
+        if leave or handling.disabled or (handling.orphan and self.owner.meta.deleting):
             await removal.release(site, self.owner, address, keep_shared=not handling.disabled)
             return Removal.GONE
         deleting = self.owner.meta.deleting

@@ -21,13 +21,12 @@ DEEPEST = 5
 
 
 async def judge(
-    context: Context,
-    composition: Composition,
-    old: Iterable[Slice],
-    new: Sequence[Item],
-    author: Author = Author.OTHER,
+    context: Context, composition: Composition, old: Iterable[Slice], new: Sequence[Item]
 ) -> Removal | None:
-    """What the brake holds of `new`, whether or not that is approved. `old` is the current output."""
+    """What the brake holds of `new` if it is no undo and not the tenant's change, approved or not.
+
+    `old` is the current output.
+    """
     resources = [resource for slice_ in old for resource in slice_.resources]
     identify = partial(context.identify, composition.metadata)
 
@@ -36,7 +35,7 @@ async def judge(
         if not context.options.deletion_brake:
             return removal.only_locked()
         removal = await _with_nested_data(context, removal, DEEPEST)
-        return removal if removal.is_too_much(author) else None
+        return removal if removal.is_too_much(Author.OTHER) else None
 
     if not await held():
         return None

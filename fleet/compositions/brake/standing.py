@@ -7,6 +7,7 @@ from functools import partial
 from fleet.compositions.api import COMPOSITION, Composition, Synthesis
 from fleet.compositions.applying.plan import outlives_composition
 from fleet.compositions.applying.sweep import Sweep
+from fleet.compositions.brake.authorship import is_tenants
 from fleet.compositions.brake.hold import APPROVED, REMOVED, Hold, hold_after, with_hold
 from fleet.compositions.brake.judge import judge
 from fleet.compositions.brake.verdict import Author, Removal, code_for, hold_for, removal_of
@@ -50,7 +51,8 @@ class StandingHolds:
         since, deadline = _since(composition, slices), self._context.options.removal_deadline
         if waits and not (deadline and self._is_overdue(composition.metadata, since)):
             return None
-        total = sum(not (entry.resource.patch or entry.state.deleted) for entry in sweep.entries)
+        kept = (e for e in sweep.entries if not (e.resource.patch or e.resource.deleted))
+        total = len(put_off) + sum(e.state.reconciled and not e.state.reconciliation_error for e in kept)
         removal = Removal(frozenset(entry.target for entry in put_off), total)
         hold = hold_for(removal, "", "", " although the new output is not ready" if waits else "")
         return hold._replace(code=_code(composition, slices))
@@ -88,7 +90,9 @@ async def judge_departure(context: Context, member: Composition) -> tuple[Hold, 
     slices = await context.slices.peek(meta, current)
     resources = [r for slice_ in slices for r in slice_.resources if not outlives_composition(r, meta)]
     going = [Slice(Meta(), "", tuple(resources), ())]
-    held = await judge(context, member, going, (), Author.TENANT)
+    held = await judge(context, member, going, ())
+    if held and await is_tenants(context, meta):
+        held = held if held.is_too_much(Author.TENANT) else None
     removal = removal_of(resources, (), partial(context.identify, meta))
     hold = hold_for(removal, meta.uid, current.uuid if current else "", " with its variation")
     # What a lost slice named is unknown, and may be data.

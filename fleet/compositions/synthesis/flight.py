@@ -201,8 +201,9 @@ class Flight:
     ) -> frozenset[Identity]:
         """Raises Held. Returns the resources whose loss someone has approved."""
         composition, current = self._composition, self._composition.status.current_synthesis
-        author = await find_author(self._context, composition, old, target, done)
-        if (removal := await judge(self._context, composition, old, items, author)) is None:
+        if (removal := await judge(self._context, composition, old, items)) is None:
+            return frozenset()
+        if not removal.is_too_much(await find_author(self._context, composition, old, target, done)):
             return frozenset()
         hold = hold_for(removal, composition.metadata.uid, current.uuid if current else "")
         if not hold.is_approved(self._latest_meta()):

@@ -22,6 +22,8 @@ ORIGIN = "fleet.reconciler/origin"
 """On an object that holds data: how Fleet came by it."""
 CREATED, ADOPTED = "created", "adopted"
 MARKS = frozenset({partitions.LABEL, CLAIM, HASH, SHARED, ORIGIN})
+RELEASED = "fleet.reconciler/released"
+"""On what a root has left in its own namespace, where Fleet's earlier writes give no other root a right."""
 ADOPT = "fleet.reconciler/adopt"
 """With `true`, a manifest asks to take over an object that exists in another namespace than its owner's."""
 

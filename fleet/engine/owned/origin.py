@@ -4,6 +4,7 @@ from typing import Any
 
 from fleet.engine.owned.claims import CREATED, ORIGIN
 from fleet.engine.owned.fields import is_of
+from fleet.engine.owned.site import Site
 from fleet.kube.kinds import Obj
 
 _BORN_WITH = (
@@ -15,9 +16,9 @@ _BORN_WITH = (
 """Fields that a Namespace, a volume, a claim or a CRD has from the start, so that its creator holds them."""
 
 
-def was_created(live: Obj, manager: str) -> bool:
+def was_created(live: Obj, site: Site) -> bool:
     """By its record, or without one by its managedFields. False when in doubt."""
-    meta = live["metadata"]
+    meta, manager = live["metadata"], site.manager
     if recorded := (meta.get("annotations") or {}).get(ORIGIN):
         return bool(recorded == CREATED)
     entries = [entry for entry in meta.get("managedFields") or () if not entry.get("subresource")]
@@ -26,6 +27,8 @@ def was_created(live: Obj, manager: str) -> bool:
         return False
     born = meta.get("creationTimestamp", "")
     first = any(entry.get("time") == born for entry in entries if is_of(entry, manager))
+    if site.migrates and not first:
+        return False  # The creator's fields may have become Fleet's.
     # An apply can create a Namespace without holding any of those fields.
     return not any(
         any(_holds(entry.get("fieldsV1"), path) for path in _BORN_WITH)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from fleet.engine import partitions
 from fleet.engine.deletion import Case, Verdict, decide, delete_if_allowed, holds_data
 from fleet.engine.owned import fields
-from fleet.engine.owned.claims import CLAIM, HASH, ORIGIN, SHARED, Address, Owner
+from fleet.engine.owned.claims import CLAIM, HASH, ORIGIN, RELEASED, SHARED, Address, Owner
 from fleet.engine.owned.origin import was_created
 from fleet.engine.owned.reading import look
 from fleet.engine.owned.search import Stays, is_occupied
@@ -76,7 +76,7 @@ async def delete(site: Site, owner: Owner, address: Address, terms: Terms) -> Re
 
 
 async def _examined(site: Site, owner: Owner, address: Address, live: Obj, terms: Terms) -> Case:
-    case = replace(terms.case, created=was_created(live, site.manager))
+    case = replace(terms.case, created=was_created(live, site))
     if decide(address.kind.group, address.kind.kind, case) in (Verdict.WAIT, Verdict.KEEP):
         return case  # The search would change nothing.
     return replace(case, occupied=await is_occupied(site, owner, address, live, terms.stays))
@@ -136,6 +136,8 @@ async def _unmark(site: Site, owner: Owner, address: Address, seen: Sighting, *,
     # The hash stays with the shared mark: it tells the other sharers whose manifest changed last.
     annotations = (CLAIM,) if seen.shared and keep_shared else (CLAIM, HASH, SHARED, ORIGIN)
     metadata: Obj = {"annotations": dict.fromkeys(annotations)}
+    if address.namespace and address.namespace == owner.meta.namespace and not seen.shared:
+        metadata["annotations"][RELEASED] = "true"
     if (owner.kind.group, owner.kind.kind) in site.engine.families and (found := await site.read(address)):
         # Or the garbage collector would take it along with its owner.
         references = found[1]["metadata"].get("ownerReferences", ())

@@ -49,7 +49,7 @@ async def is_occupied(site: Site, owner: Owner, address: Address, live: Obj, sta
         if seen.deleting:
             return
         if seen.claimant == owner.claimant:
-            adopted = holds_data(inner.kind.group, inner.kind.kind) and not was_created(obj, site.manager)
+            adopted = holds_data(inner.kind.group, inner.kind.kind) and not was_created(obj, site)
             occupied |= adopted or seen.marked_to_stay or seen.shared or stays(inner)
         else:
             claimed = seen.claimant is not None or seen.shared

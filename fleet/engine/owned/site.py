@@ -45,6 +45,8 @@ class Site:
         self.inventory = inventory or Inventory(engine)
         self.restricted = False
         """Whether it acts for someone who may not be allowed to see what the inventory has."""
+        self.migrates = False
+        """Whether it takes over the fields of other managers."""
         self._remote = remote
         self._strays: set[str] = set()
         engine.tally(_ABANDONED)[manager] += 0  # So that the series exists before the first sweep.

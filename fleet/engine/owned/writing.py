@@ -15,6 +15,7 @@ from fleet.engine.owned.claims import (
     HASH,
     MARKS,
     ORIGIN,
+    RELEASED,
     SHARED,
     Address,
     Disposition,
@@ -181,7 +182,7 @@ class _Write:
         if self._holds_data:
             # What a stranger's object says of itself may be a copy.
             known = not migration and self._policy.standing is not Standing.NEW
-            created = known and was_created(live, self._site.manager)
+            created = known and was_created(live, self._site)
             self._marks["annotations"][ORIGIN] = CREATED if created else ADOPTED
         if migration:
             return await self._update(await self._migrate(live, migration), Action.ADOPT)
@@ -201,6 +202,8 @@ class _Write:
             return False
         if seen.claimant and seen.claimant.key.namespace == there:
             return True  # It is that tenant's own, even if it is shared or its claimant has gone.
+        if not seen.claimant and RELEASED in (live["metadata"].get("annotations") or ()):
+            return True
         return not (seen.claimant or fields.was_kept_by(live, self._site.manager, self._policy.predecessors))
 
     async def _contains_manifest(self, seen: Sighting, live: Obj) -> bool:

@@ -1,5 +1,8 @@
 """What stays although its composition goes: data that Fleet did not make, and what is marked to be kept."""
 
+import time
+from datetime import datetime
+
 import pytest
 
 from fleet.compositions.api import COMPOSITION
@@ -9,6 +12,7 @@ from support.removals import PV, PVC, approve, held, lives, maps, volume, volume
 from support.resources import claimant, custom, marks_on, neighbour, told
 from support.samples import new_crd
 from support.tenant import Tenant, config_map, eno
+from support.waiting import eventually
 
 ORIGIN = "fleet.reconciler/origin"
 
@@ -173,6 +177,34 @@ async def test_an_object_in_another_namespace_is_taken_over_only_on_request_or_f
             assert claimant(await other.shows(name, {"key": "ours"})) == "app"
         await delete_app(tenant)
     assert await other.get("theirs") == theirs
+
+
+async def test_what_a_tenant_has_left_at_home_is_not_another_tenants_to_take(tenant):
+    other = await neighbour(tenant)
+    async with tenant.shard(), other.shard():
+        await other.emit("app", [config_map("left")], annotations=eno(deletion_strategy="orphan"))
+        await other.reaches("app")
+        await delete_app(other)
+        await tenant.emit("app", [config_map("left", {"key": "ours"}, namespace=other.namespace)])
+        await tenant.reaches("app", "Reconciling", "in another namespace")
+        await delete_app(tenant)
+        await other.composition("app")
+        await other.reaches("app")
+    assert (await other.get("left"))["data"] == {"key": "value"}
+
+
+async def test_data_whose_fields_were_migrated_before_origins_were_recorded_stays(tenant):
+    theirs = await tenant.client.create(PVC, volume_claim("data", namespace=tenant.namespace), manager="helm")
+    # managedFields count in whole seconds.
+    born = datetime.fromisoformat(theirs["metadata"]["creationTimestamp"]).timestamp()
+    await eventually(lambda: time.time() >= born + 1)
+    async with tenant.shard(migrating_field_managers=("helm",)):
+        await tenant.emit("app", [volume_claim("data")])
+        await tenant.reaches("app")
+    await tenant.patch("data", {"metadata": {"annotations": {ORIGIN: None}}}, PVC)
+    async with tenant.shard(migrating_field_managers=("helm",)):
+        await delete_app(tenant)
+    assert await lives(tenant, "data", PVC)
 
 
 async def test_to_share_a_tenants_object_from_elsewhere_gives_no_right_to_change_it(tenant):

@@ -31,6 +31,17 @@ async def test_a_typo_deletes_nothing_through_further_syntheses_and_a_restart(te
     assert uid(await lives(tenant, "db", STATEFUL_SET)) == uid(before)
 
 
+async def test_an_orphaning_composition_leaves_what_was_waiting_to_go(tenant):
+    async with tenant.shard():
+        await tenant.emit("app", [stateful_set("db")], annotations=eno(deletion_strategy="orphan"))
+        await tenant.reaches("app")
+        await tenant.synthesizer("app", [TYPO])
+        await tenant.reaches("app", "Reconciling", "app/v1")
+        await tenant.delete("app")
+        await tenant.gone("app", COMPOSITION)
+    assert await lives(tenant, "db", STATEFUL_SET)
+
+
 async def test_a_renamed_config_map_stays_until_the_deployment_is_ready(tenant):
     def release(number):
         ready = eno(readiness=f'self.metadata.labels.running == "{number}"')

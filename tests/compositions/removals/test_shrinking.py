@@ -48,6 +48,27 @@ async def test_a_tenant_may_shrink_its_output_and_nobody_else(tenant):
         await tenant.gone("m1")
 
 
+async def test_a_change_that_comes_through_another_composition_is_not_the_tenants(tenant):
+    def output(size):
+        spec = {
+            "synthesizer": {"name": tenant.synthesizer_name("by-env")},
+            "synthesisEnv": [{"name": "N", "value": size}],
+        }
+        return [config_map("size", {"n": size}), custom(COMPOSITION, "nested", spec=spec)]
+
+    by_env = computing('[config_map(f"e{n}", {}) for n in range(int(os.environ["N"]))]')
+    await tenant.synthesizer("by-env", command=by_env)
+    await tenant.synthesizer("bound", command=SIZED, refs=[ref("size")])
+    async with tenant.shard():
+        await tenant.emit("app", output("3"))
+        await tenant.composition("bound", bindings=[binding("size")])
+        for name in ("app", "nested", "bound"):
+            await tenant.reaches(name)
+        await tenant.synthesizer("app", output("0"))
+        for name in ("nested", "bound"):
+            await held(tenant, "3 of 3", name)
+
+
 async def test_a_rename_is_no_shrinking_and_an_undo_is_held_only_for_data(tenant):
     renamed = [config_map(f"n{number}") for number in range(2)]
     async with tenant.shard():
