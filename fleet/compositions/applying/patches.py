@@ -4,10 +4,12 @@ from typing import Any
 
 from fleet.compositions import metrics
 from fleet.engine.deletion import Case, delete_if_allowed
-from fleet.engine.owned.claims import Address
+from fleet.engine.owned.claims import Address, Claimant
 from fleet.engine.owned.drift import content_of
+from fleet.engine.owned.sighting import Sighting
 from fleet.engine.owned.site import Site
 from fleet.engine.owned.writing import Refused
+from fleet.engine.patched import PATCHED, mark_after
 from fleet.kube.errors import Invalid, NotFound
 from fleet.kube.kinds import Obj
 
@@ -25,12 +27,16 @@ def deletes(item: Obj) -> bool:
     )
 
 
-async def carry_out(site: Site, address: Address, live: Obj, item: Obj, *, foreground: bool) -> Obj | None:
-    """Returns the target as it is afterwards, or None if it is gone."""
+async def carry_out(
+    site: Site, sender: Claimant, address: Address, live: Obj, item: Obj, *, foreground: bool
+) -> Obj | None:
+    """Returns the target as it is afterwards, or None if it is gone. Raises Conflict if it is not `live`."""
     try:
         if deletes(item):
             return await _delete(site, address, live, foreground)
         if ops := pending(_ops(item), live):
+            if Sighting.of(address, live).claimant not in (None, sender):
+                ops = await _with_mark(site, address, live, ops)
             live = await site.client.patch(*address, ops, manager=site.manager)
             metrics.ACTIONS.labels("patch").inc()
     except NotFound as error:
@@ -74,6 +80,20 @@ def _has(value: Any, steps: list[str]) -> bool:
             return False
         value = members[name]
     return True
+
+
+async def _with_mark(site: Site, address: Address, live: Obj, ops: list[Obj]) -> list[Obj]:
+    """Tell the target's owner which fields the ops change, or it would take that for drift."""
+    guard = {
+        "op": "replace",
+        "path": "/metadata/resourceVersion",
+        "value": live["metadata"]["resourceVersion"],
+    }
+    patched = await site.client.patch(*address, [*ops, guard], manager=site.manager, dry_run=True)
+    if not (Sighting.of(address, patched).claimant and (mark := mark_after(live, patched))):
+        return ops
+    path = "/metadata/annotations/" + PATCHED.replace("/", "~1")
+    return [*ops, guard, {"op": "add", "path": path, "value": mark}]
 
 
 async def _delete(site: Site, address: Address, live: Obj, foreground: bool) -> Obj:

@@ -85,7 +85,8 @@ class Visitor:
         if resource.patch:
             if await self._locate(entry) is None:
                 return Outcome(_reconciled(entry, None))
-            return await self._patch(entry, await self._served(entry), fresh, first)
+            target = await self._served(entry)
+            return await until_uncontested(lambda _: self._patch(entry, target, fresh, first))
         address = await self._served(entry)
         if resource.directives.overrides:
             return await until_uncontested(lambda _: self._write_overridden(entry, address))
@@ -247,7 +248,9 @@ class Visitor:
         interval = self._interval(handling)
         again = (fresh and interval and state.ready) or (first and entry.resource.directives.overrides)
         if live and (_is_unsent(state) or (again and await patches.would_change(site, address, live, obj))):
-            live = await patches.carry_out(site, address, live, obj, foreground=handling.foreground)
+            live = await patches.carry_out(
+                site, self.owner.claimant, address, live, obj, foreground=handling.foreground
+            )
             if live and handling.foreground and patches.deletes(obj):
                 return Outcome(ResourceState(), poll=True, waiting=why_terminating(live))
         skipped = live is None or patches.deletes(obj)
@@ -327,7 +330,9 @@ class Visitor:
         obj, handling = self._overridden(resource, live)
         if handling.disabled or handling.orphan:
             return True
-        left = await patches.carry_out(self.site, address, live, obj, foreground=handling.foreground)
+        left = await patches.carry_out(
+            self.site, self.owner.claimant, address, live, obj, foreground=handling.foreground
+        )
         return left is None or not handling.foreground
 
 
