@@ -10,6 +10,7 @@ from fleet.compositions.applying import plan
 from fleet.compositions.applying.directives import resolve, valid_settings
 from fleet.compositions.applying.plan import Entry
 from fleet.compositions.applying.readiness import why_not_ready
+from fleet.compositions.cel.marks import without_marks
 from fleet.compositions.slices import Identity, Resource, Slice, parse_slice
 from fleet.explain.findings import MOST_SHOWN, Cause, Finding, abridged
 from fleet.explain.inquiry import Inquiry, held_by, if_readable
@@ -91,12 +92,13 @@ async def _why_unready(inquiry: Inquiry, entry: Entry) -> list[Finding]:
     if not failing:
         return [Finding(Cause.PENDING, f"{entry} passes its checks now, which has not been recorded yet")]
     pods = await if_readable("its Pods", explain_pods(inquiry.site.client, live))
+    seen = without_marks(live)
     return [
         Finding(
             Cause.READINESS,
             f"{entry} is not ready: {why}\n{check.expression.text.strip()}",
             pods if check is failing[0][0] else (),
-            readings([*check.expression.paths, *(_GENERATIONS if "observedGeneration" in why else ())], live),
+            readings([*check.expression.paths, *(_GENERATIONS if "observedGeneration" in why else ())], seen),
         )
         for check, why in failing
     ]

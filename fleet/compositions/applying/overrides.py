@@ -12,6 +12,7 @@ from fleet.compositions.api import ENO
 from fleet.compositions.applying.paths import Path, assign, managed_by, parse_path
 from fleet.compositions.cel.cost import Budget
 from fleet.compositions.cel.expression import Expression, ExpressionError, Runaway, compile_expression
+from fleet.compositions.cel.marks import unmarked, without_marks
 from fleet.compositions.failure import DirectiveError
 from fleet.kube.duration import format_duration
 from fleet.kube.kinds import Obj
@@ -89,7 +90,7 @@ def apply_overrides(overrides: Sequence[Override], manifest: Obj, live: Obj | No
     """
     if not overrides:
         return manifest
-    variables = {"self": live or {}, "composition": _composition(composition)}
+    variables = {"self": without_marks(live or {}), "composition": _composition(composition)}
     budget = Budget()
     for index, override in enumerate(overrides):
         try:
@@ -145,8 +146,8 @@ def _composition(meta: Meta) -> Obj:
         "metadata": {
             "name": meta.name,
             "namespace": meta.namespace,
-            "labels": meta.labels,
-            "annotations": meta.annotations,
+            "labels": unmarked(meta.labels),
+            "annotations": unmarked(meta.annotations),
             "deletionTimestamp": deleted and f"{deleted.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}",
         }
     }

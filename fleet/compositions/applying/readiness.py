@@ -7,6 +7,7 @@ from typing import Any
 
 from fleet.compositions.cel.cost import Budget
 from fleet.compositions.cel.expression import Expression, ExpressionError
+from fleet.compositions.cel.marks import without_marks
 from fleet.kube.kinds import Obj
 
 
@@ -32,10 +33,10 @@ def _judge(checks: Sequence[Check], live: Obj) -> tuple[str, list[datetime]]:
     if checks and _status_lags(live):
         return "status.observedGeneration is behind metadata.generation", []
     transitions: list[datetime] = []
-    budget = Budget()
+    variables, budget = {"self": without_marks(live)}, Budget()
     for check in checks:
         try:
-            value = check.expression.evaluate({"self": live}, budget)
+            value = check.expression.evaluate(variables, budget)
         except ExpressionError as error:
             return f"{check.name} {error}", []
         if isinstance(value, list):

@@ -8,6 +8,8 @@ from fleet.compositions.applying.paths import managed_by, parse_path
 from fleet.compositions.failure import DirectiveError
 from fleet.kube.kinds import Kind
 from fleet.kube.meta import Meta
+from support import resources
+from support.tenant import config_map, eno
 
 COMPOSITION = Meta(name="shop", namespace="acme", labels={"tier": "gold"})
 
@@ -133,3 +135,26 @@ async def test_ownership_is_read_from_what_the_server_records(client, namespace)
     leave_to_others = [{"path": "self.spec.replicas", "condition": "has(self.spec) && !pathManagedByEno"}]
     overrides = parse_overrides(json.dumps(leave_to_others))
     assert apply_overrides(overrides, deployment(ours, replicas=1), live, COMPOSITION) == deployment(ours)
+
+
+async def test_no_expression_sees_fleets_marks(tenant):
+    template = "self.spec.template.metadata"
+    copying = resources.overrides(
+        {"path": f"{template}.annotations", "valueExpression": "self.metadata.labels"},
+        {"path": f"{template}.labels.n", "valueExpression": "string(size(composition.metadata.labels))"},
+    )
+    check = eno(
+        readiness='size(self.metadata.labels) == 1 && "fleet.reconciler/drift" in self.metadata.annotations'
+    )
+    web = resources.deployment("web", copying | check | {"fleet.reconciler/drift": "watch"})
+    web["metadata"]["labels"] = {"team": "a"}
+    bare = config_map(
+        "bare", None, eno(readiness="!has(self.metadata.labels) && !has(self.metadata.annotations)")
+    )
+    async with tenant.shard():
+        await tenant.emit("app", [web, bare])
+        await tenant.reaches("app")
+    assert (await tenant.get("web", resources.DEPLOYMENT))["spec"]["template"]["metadata"] == {
+        "annotations": {"team": "a"},
+        "labels": {"app": "web", "n": "0"},
+    }
