@@ -30,8 +30,20 @@ def why_not_ready(checks: Sequence[Check], live: Obj) -> str:
 
 
 def _judge(checks: Sequence[Check], live: Obj) -> tuple[str, list[datetime]]:
-    if checks and _status_lags(live):
+    if not checks:
+        return "", []
+    status, generation = live.get("status"), live.get("metadata", {}).get("generation", 0)
+    if (observed := _observed(status)) is not None and observed < generation:
         return "status.observedGeneration is behind metadata.generation", []
+    reason, transitions = _evaluate(checks, live)
+    if not reason and (current := _without_stale_conditions(status, generation)) != status:
+        reason, transitions = _evaluate(checks, live | {"status": current})
+        if reason:
+            return "a condition's observedGeneration is behind metadata.generation", []
+    return reason, transitions
+
+
+def _evaluate(checks: Sequence[Check], live: Obj) -> tuple[str, list[datetime]]:
     transitions: list[datetime] = []
     variables, budget = {"self": without_marks(live)}, Budget()
     for check in checks:
@@ -49,10 +61,20 @@ def _judge(checks: Sequence[Check], live: Obj) -> tuple[str, list[datetime]]:
     return "", transitions
 
 
-def _status_lags(live: Obj) -> bool:
-    status = live.get("status")
-    observed = status.get("observedGeneration") if isinstance(status, dict) else None
-    return type(observed) is int and observed < live.get("metadata", {}).get("generation", 0)
+def _observed(value: Any) -> int | None:
+    observed = value.get("observedGeneration") if isinstance(value, dict) else None
+    return observed if type(observed) is int else None
+
+
+def _without_stale_conditions(value: Any, generation: int, field: str = "") -> Any:
+    """They become Unknown, at any depth, so that only a check that relies on one fails."""
+    if field == "conditions" and 0 < (_observed(value) or 0) < generation:
+        return value | {"status": "Unknown", "reason": "", "message": ""}
+    if isinstance(value, dict):
+        return {name: _without_stale_conditions(part, generation, name) for name, part in value.items()}
+    if isinstance(value, list):
+        return [_without_stale_conditions(item, generation, field) for item in value]
+    return value
 
 
 def _time(value: Any) -> datetime | None:
