@@ -114,7 +114,10 @@ class Visit:
                     raise
 
     def emit(self, reason: str, message: str, *, warning: bool) -> None:
-        reason, message = self.redactor.blank(reason), one_line(self.redactor.head(message, MESSAGE_LENGTH))
+        reason, message = (
+            self.redactor.blank(reason),
+            one_line(self.redactor.ends(message, MESSAGE_LENGTH - len("..."))),
+        )
         self._means.engine.events.emit(self.owner.kind, self.owner.meta, reason, message, warning=warning)
 
     def again_after(self, seconds: float) -> None:

@@ -85,6 +85,13 @@ class Redactor:
         shown = self._show(b"", _encode(text[:limit]), _encode(text[limit : limit + _RUN]))
         return shown + "..." if len(text) > limit else shown
 
+    def ends(self, text: str, limit: int) -> str:
+        """For an error, whose subject comes first and whose cause often comes last."""
+        if len(text) <= limit:
+            return self.head(text, limit)
+        half = limit // 2
+        return self.head(text, half) + self.middle(text, len(text) - half, half).removeprefix("...")
+
     def middle(self, text: str, start: int, limit: int) -> str:
         end = start + limit
         parts = text[max(start - _RUN, 0) : start], text[start:end], text[end : end + _RUN]

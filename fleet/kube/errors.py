@@ -1,10 +1,20 @@
 """What can go wrong with a request, as exceptions that callers tell apart."""
 
+import re
 from typing import Any
 
 import orjson
 
 from fleet.kube.kinds import Obj
+
+WAY_OUT = "that cannot change in place: undo it, rename the object, or delete it to have it created anew"
+
+_IMMUTABLE = re.compile(
+    r"\b(is|are) immutable|\b(may not|cannot) (be )?change|updates to statefulset spec for fields other"
+)
+_VALUE = re.compile(r"(?:Invalid|Duplicate|Unsupported) value: ")
+_TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[][{}()]|[:,] ')
+_LONGEST_VALUE = 120
 
 
 class KubeError(Exception):
@@ -51,6 +61,11 @@ class ApiError(KubeError):
 
     def __str__(self) -> str:
         return self.message
+
+    @property
+    def is_immutable(self) -> bool:
+        """Whether it refuses a change that only a new object can have."""
+        return self.code == 422 and _IMMUTABLE.search(self.message) is not None
 
     def caused_by(self, reason: str) -> bool:
         """Whether the Status lists this cause, such as `NamespaceTerminating`."""
@@ -114,8 +129,37 @@ def from_status(status: Obj, code: int = 500, retry_after: float | None = None) 
     details = status.get("details") or {}
     if retry_after is None:
         retry_after = details.get("retryAfterSeconds")
-    error = _BY_CODE.get(code, ApiError)
-    return error(code, status.get("reason", ""), status.get("message", ""), details, retry_after)
+    message = status.get("message", "")
+    if code == 422 and isinstance(message, str):
+        message = _without_long_values(message)
+    error = _BY_CODE.get(code, ApiError)(code, status.get("reason", ""), message, details, retry_after)
+    if error.is_immutable:
+        error.message += f"; {WAY_OUT}"
+    return error
+
+
+def _without_long_values(message: str) -> str:
+    """The server quotes a value before it says what is wrong with it, be that a whole Pod template.
+
+    None is cut short, since a part of a secret is harder to recognise than the whole.
+    """
+    kept, start = "", 0
+    while found := _VALUE.search(message, start):
+        end = _end_of_value(message, found.end())
+        value = message[found.end() : end]
+        kept += message[start : found.end()] + (value if len(value) <= _LONGEST_VALUE else "...")
+        start = end
+    return kept + message[start:]
+
+
+def _end_of_value(message: str, start: int) -> int:
+    """It is JSON, or Go's syntax from an older server. `start` if its brackets are never closed."""
+    depth = 0
+    for token in _TOKEN.finditer(message, start):
+        depth += (token[0] in "[{(") - (token[0] in "]})")
+        if depth < 0 or (depth == 0 and token[0] in (": ", ", ")):
+            return token.start()
+    return start if depth else len(message)
 
 
 def from_response(code: int, body: bytes, retry_after: str = "") -> ApiError:

@@ -85,3 +85,10 @@ def test_a_redactor_learns_from_manifests_of_any_shape_and_size():
     assert redactor.blank("None 4711 raw!\x07") == f"None {BLANK} raw!\x07"
     redactor.learn({"kind": "Secret", "data": {"a": b"raw!"}, "stringData": {"b": "x" * 300_000}})
     assert redactor.blank("None 4711 raw!") == f"None {BLANK} {BLANK}"
+
+
+@pytest.mark.parametrize("start", range(0, 180, 7))
+def test_a_long_error_keeps_both_ends_and_no_part_of_a_secret_at_either_cut(start):
+    text = "subject " + "-" * start + "QWERTYUIOPASDFGHJKLZ" + "-" * (180 - start) + " cause"
+    shown = Redactor([b"QWERTYUIOPASDFGHJKLZ"]).ends(text, 100)
+    assert shown.startswith("subject ") and shown.endswith(" cause") and shown.islower()

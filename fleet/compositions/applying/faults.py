@@ -15,7 +15,16 @@ from fleet.compositions.synthesis.inputs import NotAllowed
 from fleet.engine.owned.inventory import Syncing
 from fleet.engine.owned.writing import Refused
 from fleet.engine.redaction import Redactor, secret_values
-from fleet.kube.errors import ApiError, Conflict, KubeError, NotFound, Throttled, UnknownKind, Unreachable
+from fleet.kube.errors import (
+    WAY_OUT,
+    ApiError,
+    Conflict,
+    KubeError,
+    NotFound,
+    Throttled,
+    UnknownKind,
+    Unreachable,
+)
 from fleet.kube.kinds import SECRET, Obj
 
 ERROR_LENGTH = 500
@@ -74,8 +83,10 @@ class Faults:
     async def _blank(self, entry: Entry, error: Exception) -> str:
         """The server quotes the values that it rejects, and a manifest may hold those of any Secret."""
         if not isinstance(error, ApiError):
-            return Redactor(()).head(str(error), ERROR_LENGTH)
+            return Redactor(()).ends(str(error), ERROR_LENGTH)
         withheld = f"the server answered {error.code}; its message is withheld, since it may quote a Secret"
+        if error.is_immutable:
+            withheld += f"; a field is immutable, and {WAY_OUT}"
         resource = entry.resource
         has_other_values = resource.patch or resource.directives.overrides
         if resource.kind == SECRET.kind and has_other_values and not isinstance(error, NotFound):
@@ -91,7 +102,7 @@ class Faults:
             except (KubeError, NotAllowed):
                 return withheld
             self._redactor = Redactor(secret_values(secrets))
-        return self._redactor.head(str(error), ERROR_LENGTH)
+        return self._redactor.ends(str(error), ERROR_LENGTH)
 
 
 def _flattened(secret: Obj) -> Obj:

@@ -120,7 +120,7 @@ class Flight:
         except (SynthesisFailed, Held) as failure:
             return failure.results
         except KubeError as error:
-            return SynthesisFailed(Redactor(self._secrets).head(str(error), ERROR_LENGTH)).results
+            return SynthesisFailed(Redactor(self._secrets).ends(str(error), ERROR_LENGTH)).results
         except Exception as error:
             log.exception("%s: the synthesis ran into a bug", self._key)
             return SynthesisFailed(f"internal error ({type(error).__name__}); see Fleet's log").results
