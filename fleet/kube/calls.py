@@ -15,7 +15,7 @@ from fleet.kube.transport import Call
 JSON = "application/json"
 APPLY = "application/apply-patch+yaml"
 _SEGMENT = re.compile(r"[^/%\ud800-\udfff]{1,1024}")
-_NOT_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+NOT_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
 
 def writing(
@@ -35,7 +35,7 @@ def writing(
     headers = {"Accept": JSON, "Content-Type": media}
     data = _encode(body)
     if media == APPLY:
-        data = _yaml_safe(data)
+        data = yaml_safe(data)
     return Call(method, target, headers, verb, kind.kind, data, not dry_run, timeout is None, timeout)
 
 
@@ -65,11 +65,11 @@ def _encode(body: Any) -> bytes:
         raise Invalid(400, "BadRequest", f"the object cannot be written as JSON: {error}") from None
 
 
-def _yaml_safe(data: bytes) -> bytes:
-    """The server reads an apply as YAML, which rejects or folds some characters that JSON leaves bare."""
+def yaml_safe(data: bytes) -> bytes:
+    """JSON for a YAML parser, such as an apply's, which rejects or folds some characters that are bare."""
     if data.isascii() and b"\x7f" not in data:
         return data
-    return _NOT_YAML.sub(lambda match: f"\\u{ord(match[0]):04x}", data.decode()).encode()
+    return NOT_YAML.sub(lambda match: f"\\u{ord(match[0]):04x}", data.decode()).encode()
 
 
 def _target(path: str, params: Mapping[str, str], timeout: float | None = None) -> str:

@@ -10,6 +10,7 @@ import pytest
 from fleet.cli import main
 from fleet.compositions.synthesis.output import resource_list
 from fleet.errors import UserError
+from fleet.kube.yamlstream import parse_yaml
 from fleet.local import binaries, tools
 from support.tenant import config_map
 
@@ -153,3 +154,37 @@ def test_a_crd_from_a_charts_crds_folder_is_marked_to_stay_and_a_templated_one_i
         "folder": {"helm.sh/resource-policy": "keep"},
         "templated": None,
     }
+
+
+ODD = "a\x7fb\x85c\x9f \u2028 d\ufeff\uffff\U0001f600\U0010f000"
+
+
+def test_characters_that_yaml_rejects_or_folds_pass_through_helm(synth, tmp_path):
+    template = json.dumps(config_map("a", {"input": "<1>", "file": "<2>"}))
+    for number, value in enumerate((".Values.plan.data.key", ".Values.text"), 1):
+        template = template.replace(f'"<{number}>"', f"{{{{ {value} | quote }}}}")
+    (item,) = synth(
+        *("helm", chart(tmp_path, {"templates/a.yaml": "---\n" + template}), "--values-from=file"),
+        plan=config_map("plan", {"key": ODD}),
+        file=values_file(json.dumps({"text": ODD})),
+    )
+    assert item["data"] == {"input": ODD, "file": ODD}
+
+
+def test_characters_that_yaml_rejects_or_folds_pass_through_kustomize(synth, tmp_path):
+    replacement = {
+        "source": {"name": "input-plan", "fieldPath": "data.key"},
+        "targets": [{"select": {"name": "page"}, "fieldPaths": ["data.key"]}],
+    }
+    component = {"kind": "Component", "resources": ["page.yaml"], "replacements": [replacement]}
+    files = {
+        "page.yaml": config_map("page"),
+        "kustomization.yml": {"apiVersion": "kustomize.config.k8s.io/v1alpha1"} | component,
+    }
+    plan = config_map("page", {"key": ODD})
+    assert synth("kustomize", folder(tmp_path, files), plan=plan) == [plan]
+
+
+def test_a_synthesizer_may_read_its_input_as_yaml():
+    (document,) = parse_yaml(resource_list([("plan", config_map("plan", {"key": ODD}))], []).decode())
+    assert document["items"][0]["data"] == {"key": ODD}

@@ -9,6 +9,7 @@ import orjson
 from fleet.compositions.shims.tool import manifests_from
 from fleet.engine.deletion import HELM_POLICY
 from fleet.errors import UserError
+from fleet.kube.calls import yaml_safe
 from fleet.kube.documents import parse_documents
 from fleet.kube.kinds import CRD, Obj
 
@@ -30,7 +31,7 @@ def render(chart: str, release: str, namespace: str, values: Obj, flags: Sequenc
     # The values go through a pipe: a command line is on show to the whole machine.
     def template(*more: str) -> list[Obj]:
         command = ["helm", "template", *more, f"--namespace={namespace}", *flags, "--values=-"]
-        return manifests_from([*command, "--", release, chart], orjson.dumps(values))
+        return manifests_from([*command, "--", release, chart], yaml_safe(orjson.dumps(values)))
 
     manifests = template("--include-crds")
     if crds := [obj for obj in manifests if obj.get("kind") == CRD.kind]:

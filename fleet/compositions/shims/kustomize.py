@@ -10,10 +10,12 @@ import orjson
 
 from fleet.compositions.shims.tool import manifests_from
 from fleet.errors import UserError
+from fleet.kube.calls import NOT_YAML
 from fleet.kube.documents import parse_documents
 from fleet.kube.kinds import Obj
 
 _FILES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
+_PRIVATE_USE = range(0x10F000, 0x10FFFE)
 
 
 def render(directory: Path, inputs: Mapping[str, Obj]) -> list[Obj]:
@@ -21,14 +23,24 @@ def render(directory: Path, inputs: Mapping[str, Obj]) -> list[Obj]:
     directory = directory.resolve()
     if not _is_component(directory):
         return _build(directory)
+    sources = [orjson.dumps(_as_source(key, obj)).decode() for key, obj in inputs.items()]
+    stand_ins = _stand_ins("".join(sources))
     with tempfile.TemporaryDirectory(prefix="fleet-kustomize-") as name:
         overlay = Path(name).resolve()
         resources = [f"{number}.json" for number in range(len(inputs))]
-        for file, (key, obj) in zip(resources, inputs.items(), strict=True):
-            (overlay / file).write_bytes(orjson.dumps(_as_source(key, obj)))
+        for file, source in zip(resources, sources, strict=True):
+            (overlay / file).write_bytes(source.translate(stand_ins).encode())
         kustomization = {"resources": resources, "components": [os.path.relpath(directory, overlay)]}
         (overlay / _FILES[0]).write_bytes(orjson.dumps(kustomization))
-        return _build(overlay)
+        built = orjson.dumps(_build(overlay)).decode()
+    manifests: list[Obj] = orjson.loads(built.translate({new: old for old, new in stand_ins.items()}))
+    return manifests
+
+
+def _stand_ins(text: str) -> dict[int, int]:
+    """Escapes would not help: to print its output, Kustomize itself reads bare JSON as YAML."""
+    unused = (code for code in _PRIVATE_USE if chr(code) not in text)
+    return dict(zip(map(ord, set(NOT_YAML.findall(text))), unused, strict=False))
 
 
 def _as_source(key: str, obj: Obj) -> Obj:

@@ -14,6 +14,7 @@ from fleet.compositions.processes.pool import Pool, WorkerDied
 from fleet.compositions.synthesis import parser_worker
 from fleet.compositions.synthesis.items import Item
 from fleet.compositions.synthesis.resourcelist import Output, Printed, parse_output
+from fleet.kube.calls import yaml_safe
 from fleet.kube.kinds import Obj
 
 __all__ = ["Item", "Output", "Printed", "SynthesisFailed", "close_parsers", "read_output", "resource_list"]
@@ -27,7 +28,7 @@ _parsers: WeakKeyDictionary[asyncio.AbstractEventLoop, Pool] = WeakKeyDictionary
 
 def resource_list(inputs: Sequence[tuple[str, Obj]], optional_refs: Iterable[str]) -> bytes:
     """What a synthesizer reads. `inputs` pairs each object with its ref's key."""
-    return orjson.dumps(
+    document = orjson.dumps(
         {
             "apiVersion": "config.kubernetes.io/v1",
             "kind": "ResourceList",
@@ -35,6 +36,7 @@ def resource_list(inputs: Sequence[tuple[str, Obj]], optional_refs: Iterable[str
             "functionConfig": {"apiVersion": "v1", "kind": "ConfigMap", "optionalRefs": list(optional_refs)},
         }
     )
+    return yaml_safe(document)  # KRM functions read it with a YAML parser.
 
 
 def _with_key(obj: Obj, key: str) -> Obj:
