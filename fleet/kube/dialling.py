@@ -2,17 +2,18 @@
 
 import asyncio
 import base64
+import os
 import socket
 import ssl
 from collections import deque
 from contextlib import suppress
 from functools import cache
 from urllib.parse import SplitResult, quote, unquote, urlsplit
-from urllib.request import getproxies_environment, proxy_bypass
 from weakref import WeakKeyDictionary
 
 from fleet.errors import UserError
 from fleet.kube.connection import Connection, Headers, head
+from fleet.kube.proxies import port_of, proxy_for
 
 _SCRATCH = 64 * 1024
 _ADDRESS_SECONDS = 2.0
@@ -20,15 +21,14 @@ _ADDRESS_SECONDS = 2.0
 
 
 class ProxyRefused(OSError):
-    def __init__(self, status: int) -> None:
-        super().__init__(f"the proxy answered with status {status}")
+    """The message is fit to show."""
 
 
 class Dialler:
     def __init__(self, url: str, server_name: str, proxy_url: str) -> None:
         self._server = server = urlsplit(url)
         self._server_name = _checked(server_name) or server.hostname
-        self._proxy = proxy = _proxy(server, proxy_url)
+        self._proxy = proxy = proxy_for(server, proxy_url, os.environ)
         self._scratch = memoryview(bytearray(_SCRATCH))
         self._all: WeakKeyDictionary[Connection, ssl.SSLContext | None] = WeakKeyDictionary()
         self._idle: list[Connection] = []
@@ -37,7 +37,7 @@ class Dialler:
         self._closed = False
         self._prefix = quote(server.path.rstrip("/"), safe="/%:@!$&'()*+,;=")
         self._headers = [("Host", _authority(server))]
-        if proxy and server.scheme == "http":
+        if proxy and proxy.scheme.startswith("http") and server.scheme == "http":
             self._prefix = f"http://{_authority(server)}{self._prefix}"
             self._headers += _introduction(proxy)
 
@@ -79,6 +79,8 @@ class Dialler:
         async with asyncio.timeout(seconds):
             if self._proxy is None:
                 connection = await self._connect(self._server, tls, self._server_name)
+            elif self._proxy.scheme.startswith("socks"):
+                connection = await self._through_socks(self._proxy, tls)
             else:
                 outer = _system_trust() if self._proxy.scheme == "https" else None
                 connection = await self._connect(self._proxy, outer, self._proxy.hostname)
@@ -96,14 +98,14 @@ class Dialler:
             _, connection = await loop.create_connection(
                 lambda: Connection(self._scratch),
                 address,
-                _port(to),
+                port_of(to),
                 ssl=tls,
                 server_hostname=name if tls else None,
             )
             self._answered = address
             return connection
 
-        found = await loop.getaddrinfo(to.hostname, _port(to), type=socket.SOCK_STREAM)
+        found = await loop.getaddrinfo(to.hostname, port_of(to), type=socket.SOCK_STREAM)
         addresses = sorted((str(each[4][0]) for each in found), key=lambda each: each != self._answered)
         tries = deque((address, _ADDRESS_SECONDS if len(addresses) > 1 else None) for address in addresses)
         while True:
@@ -117,14 +119,36 @@ class Dialler:
                 if isinstance(error, ssl.SSLError) or not tries:
                     raise
 
+    async def _through_socks(self, proxy: SplitResult, tls: ssl.SSLContext | None) -> Connection:
+        """The proxy resolves the server's name."""
+        # Few need it, and every process would load it.
+        from python_socks import ProxyError, ProxyType
+        from python_socks.async_.asyncio import Proxy
+
+        login = unquote(proxy.username or "") or None, unquote(proxy.password or "") or None
+        socks = Proxy(ProxyType.SOCKS5, proxy.hostname or "", port_of(proxy), *login, rdns=True)
+        try:
+            sock = await socks.connect(self._server.hostname or "", port_of(self._server))
+        except ProxyError as error:
+            raise ProxyRefused(f"the SOCKS proxy refused ({error})") from None
+        except ValueError:
+            raise ProxyRefused("the SOCKS proxy's login must be ASCII, of 255 bytes at most") from None
+        _, connection = await asyncio.get_running_loop().create_connection(
+            lambda: Connection(self._scratch),
+            sock=sock,
+            ssl=tls,
+            server_hostname=self._server_name if tls else None,
+        )
+        return connection
+
     async def _tunnel(
         self, outer: Connection, headers: Headers, tls: ssl.SSLContext, seconds: float
     ) -> Connection:
-        where = _authority(self._server, _port(self._server))
+        where = _authority(self._server, port_of(self._server))
         try:
             await outer.ask(head("CONNECT", where, (("Host", where), *headers)), seconds, stream=True)
             if outer.status >= 300:
-                raise ProxyRefused(outer.status)
+                raise ProxyRefused(f"the proxy answered with status {outer.status}")
             inner = Connection(self._scratch)
             inner.connection_made(outer.transport)  # A failed handshake closes it.
             secured = await asyncio.get_running_loop().start_tls(
@@ -151,10 +175,6 @@ def _checked(server_name: str) -> str:
     raise UserError("the kubeconfig's tls-server-name is not a host name")
 
 
-def _port(url: SplitResult) -> int:
-    return url.port or (443 if url.scheme == "https" else 80)
-
-
 def _authority(url: SplitResult, usual_port: int | None = None) -> str:
     host = (url.hostname or "").encode("idna").decode()
     host, port = f"[{host}]" if ":" in host else host, url.port or usual_port
@@ -166,16 +186,3 @@ def _introduction(proxy: SplitResult) -> list[tuple[str, str]]:
         return []
     login = unquote(f"{proxy.username}:{proxy.password or ''}")
     return [("Proxy-Authorization", f"Basic {base64.b64encode(login.encode()).decode()}")]
-
-
-def _proxy(server: SplitResult, configured: str) -> SplitResult | None:
-    host, proxy = server.hostname or "", configured
-    if not (proxy or host in ("localhost", "::1") or host.startswith("127.") or proxy_bypass(host)):
-        proxy = getproxies_environment().get(server.scheme, "")
-    if not proxy:
-        return None
-    with suppress(ValueError):
-        url = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
-        if url.scheme in ("http", "https") and url.hostname and _authority(url):
-            return url
-    raise UserError(f"{'proxy-url' if configured else 'HTTPS_PROXY'} must be an http:// or https:// address")
