@@ -1,8 +1,7 @@
 """Patch items: changes to objects that the composition does not own."""
 
-from typing import Any
-
 from fleet.compositions import metrics
+from fleet.compositions.applying.insertions import resolve, without_repeats
 from fleet.engine.deletion import Case, delete_if_allowed
 from fleet.engine.owned.claims import Address, Claimant
 from fleet.engine.owned.drift import content_of
@@ -12,6 +11,8 @@ from fleet.engine.owned.writing import Refused
 from fleet.engine.patched import PATCHED, mark_after
 from fleet.kube.errors import Invalid, NotFound
 from fleet.kube.kinds import Obj
+
+_ABSENT = object()
 
 
 def deletes(item: Obj) -> bool:
@@ -34,7 +35,7 @@ async def carry_out(
     try:
         if deletes(item):
             return await _delete(site, address, live, foreground)
-        if ops := pending(_ops(item), live):
+        if ops := await _to_send(site, address, live, item):
             if Sighting.of(address, live).claimant not in (None, sender):
                 ops = await _with_mark(site, address, live, ops)
             live = await site.client.patch(*address, ops, manager=site.manager)
@@ -50,13 +51,32 @@ async def would_change(site: Site, address: Address, live: Obj, item: Obj) -> bo
     """For a Patch that has been carried out before, and so may no longer fit its target."""
     if deletes(item):
         return True
-    if not (ops := pending(_ops(item), live)):
-        return False
+    ops = await _to_send(site, address, live, item)
+    return bool(ops) and await _content_after(site, address, ops) not in (None, content_of(live))
+
+
+async def _to_send(site: Site, address: Address, live: Obj, item: Obj) -> list[Obj]:
+    async def changes_nothing(op: Obj) -> bool:
+        return await _content_after(site, address, [op, _guard(live)]) == content_of(live)
+
+    return await without_repeats(pending(_ops(item), live), live, changes_nothing)
+
+
+async def _content_after(site: Site, address: Address, ops: list[Obj]) -> bytes | None:
+    """By a dry run. None if the result is invalid."""
     try:
-        patched = await site.client.patch(*address, ops, manager=site.manager, dry_run=True)
+        return content_of(await site.client.patch(*address, ops, manager=site.manager, dry_run=True))
     except Invalid:
-        return False
-    return content_of(patched) != content_of(live)
+        return None
+
+
+def _guard(live: Obj) -> Obj:
+    """The op that makes a request fail with 409 if the object has changed since."""
+    return {
+        "op": "add",
+        "path": "/metadata/resourceVersion",
+        "value": live["metadata"].get("resourceVersion"),
+    }
 
 
 def pending(ops: list[Obj], live: Obj) -> list[Obj]:
@@ -66,34 +86,19 @@ def pending(ops: list[Obj], live: Obj) -> list[Obj]:
     for op in ops:
         steps = str(op.get("path")).split("/")
         may_be_added = any("/".join(steps[:length]) in touched for length in range(1, len(steps) + 1))
-        if op.get("op") != "remove" or may_be_added or _has(live, steps[1:]):
+        if op.get("op") != "remove" or may_be_added or resolve(live, "/".join(steps), _ABSENT) is not _ABSENT:
             kept.append(op)
             touched.add("/".join(steps[:-1] if steps[-1] == "-" or steps[-1].isdecimal() else steps))
     return kept
 
 
-def _has(value: Any, steps: list[str]) -> bool:
-    for step in steps:
-        members = {str(i): item for i, item in enumerate(value)} if isinstance(value, list) else value
-        name = step.replace("~1", "/").replace("~0", "~")
-        if not isinstance(members, dict) or name not in members:
-            return False
-        value = members[name]
-    return True
-
-
 async def _with_mark(site: Site, address: Address, live: Obj, ops: list[Obj]) -> list[Obj]:
     """Tell the target's owner which fields the ops change, or it would take that for drift."""
-    guard = {
-        "op": "replace",
-        "path": "/metadata/resourceVersion",
-        "value": live["metadata"]["resourceVersion"],
-    }
-    patched = await site.client.patch(*address, [*ops, guard], manager=site.manager, dry_run=True)
+    patched = await site.client.patch(*address, [*ops, _guard(live)], manager=site.manager, dry_run=True)
     if not (Sighting.of(address, patched).claimant and (mark := mark_after(live, patched))):
         return ops
     path = "/metadata/annotations/" + PATCHED.replace("/", "~1")
-    return [*ops, guard, {"op": "add", "path": path, "value": mark}]
+    return [*ops, _guard(live), {"op": "add", "path": path, "value": mark}]
 
 
 async def _delete(site: Site, address: Address, live: Obj, foreground: bool) -> Obj:

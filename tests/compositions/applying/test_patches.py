@@ -1,13 +1,17 @@
 """Items that change objects which the composition does not own."""
 
+import asyncio
 import time
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from fleet.compositions.api import COMPOSITION
+from fleet.compositions.applying.insertions import without_repeats
 from fleet.compositions.applying.patches import pending
 from fleet.kube.kinds import CONFIG_MAP, SECRET
-from support.resources import GO, let_go, marks_on, overrides, secret, uid
+from support.resources import DEPLOYMENT, GO, deployment, let_go, marks_on, overrides, secret, uid
 from support.tenant import config_map, eno, idle
 
 PLAIN = {"key": "value"}
@@ -42,6 +46,69 @@ def remove(path):
 )
 def test_only_a_removal_that_has_nothing_to_remove_is_left_out(ops, kept):
     assert pending(ops, {"a": {"b/c": 1}, "list": [1]}) == [ops[index] for index in kept]
+
+
+def still_sent(ops, live):
+    async def changes_nothing(op):
+        return False
+
+    return asyncio.run(without_repeats(ops, live, changes_nothing))
+
+
+@pytest.mark.parametrize(
+    ("ops", "kept"),
+    [
+        ([add("/list/-", "a"), add("/list/0", "b"), add("/list/-", "c"), add("/list/-", "a")], [2, 3]),
+        ([{"op": "copy", "from": "/list/0", "path": "/list/-"}], []),
+        ([add("/list", []), add("/list/-", "a")], [0, 1]),
+        ([remove("/list/0"), add("/list/-", "a")], [0, 1]),
+        ([add("/map/0", "a")], [0]),
+        ([add("/args/-", "--b"), add("/args/-", "true")], [0, 1]),
+        ([add("/args/-", "--a"), add("/args/-", "true")], []),
+        ([add("/args/-", "-v"), add("/args/-", "-w")], [1]),
+    ],
+)
+def test_only_an_insertion_of_what_is_there_is_left_out(ops, kept):
+    live = {"list": ["a", "b"], "map": {"0": "a"}, "args": ["--a", "true", "-v"]}
+    assert still_sent(ops, live) == [ops[index] for index in kept]
+
+
+@given(st.sampled_from(["args", "list"]), *[st.lists(st.sampled_from("abc"), max_size=4)] * 2)
+def test_a_second_sending_appends_nothing(name, items, values):
+    ops = [add(f"/{name}/-", value) for value in values]
+    after = items + [op["value"] for op in still_sent(ops, {name: items})]
+    assert set(values) <= set(after) and still_sent(ops, {name: after}) == []
+
+
+async def test_a_patch_appends_once_while_the_item_is_there(tenant):
+    await tenant.put(deployment("web", container={"args": ["-a"]}), DEPLOYMENT)
+    narrower = {"key": "a", "operator": "Exists", "effect": "NoSchedule"}
+    await tenant.patch("web", {"spec": {"template": {"spec": {"tolerations": [narrower]}}}}, DEPLOYMENT)
+    pod, wider = "/spec/template/spec", {"key": "a", "operator": "Exists"}
+    sidecar = {"name": "side", "image": "none", "resources": {"limits": {"cpu": 0.5}}}
+    ops = [
+        add(f"{pod}/containers/0/args/-", "-b"),
+        add(f"{pod}/containers/-", sidecar),
+        add(f"{pod}/tolerations/0", wider),
+    ]
+    item = patch("web", *ops, kind="Deployment")
+    item["patch"]["apiVersion"] = "apps/v1"
+
+    async def synthesize(name):
+        await tenant.emit("app", [item, config_map("count", {"name": name})])
+        await tenant.reaches("app")
+        spec = (await tenant.get("web", DEPLOYMENT))["spec"]["template"]["spec"]
+        assert [(c["name"], c.get("args")) for c in spec["containers"]] == [
+            ("app", ["-a", "-b"]),
+            ("side", None),
+        ]
+        assert spec["tolerations"] == [wider, narrower]
+
+    async with tenant.shard():
+        await synthesize("first")
+        await synthesize("second")
+        await tenant.patch("web", [remove(f"{pod}/containers/1")], DEPLOYMENT)
+        await synthesize("third")
 
 
 async def test_a_patch_is_sent_once_claims_nothing_and_is_never_undone(tenant):
