@@ -21,6 +21,7 @@ SLICE = Kind("eno.azure.io", "v1", "ResourceSlice", "resourceslices")
 SYMPHONY = Kind("eno.azure.io", "v1", "Symphony", "symphonies")
 
 MAX_SLICE_BYTES = 512 * 1024
+"""A manifest that is larger gets a slice to itself."""
 
 _Typed = TypeVar("_Typed", bound=Partial)
 _TIMES = frozenset(("initialized", "synthesized", "reconciled", "ready", "canceled", "lastTransitionTime"))

@@ -2,10 +2,13 @@
 
 A sealed manifest is `{"sealed": CIPHERTEXT, "visible": OBJECT}`. It has no kind and no name where other
 readers look for them, so Eno and older Fleets can neither write the Secret nor delete it.
+
+A large manifest is compressed first. So one of any kind is sealed if it fits into no slice as it is.
 """
 
 import base64
 import os
+import zlib
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
@@ -14,12 +17,12 @@ import orjson
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from fleet.compositions.api import ENO
+from fleet.compositions.api import ENO, MAX_SLICE_BYTES
 from fleet.compositions.applying.directives import is_patch
 from fleet.compositions.applying.overrides import OVERRIDES
 from fleet.kube.kinds import SECRET, Obj
 
-_VERSION = "v1:"
+_PLAIN, _COMPRESSED = "v1:", "v2:"
 _NONCE_BYTES = 12
 _DIRECTIVES = (ENO, "fleet.reconciler/")
 
@@ -37,25 +40,31 @@ def is_sealed(obj: Any) -> bool:
 def seal(manifest: str, namespace: str, key: AESGCM) -> str:
     """`namespace` is the slice's. The result opens only there, but under any name and uid."""
     visible, nonce = _visible(orjson.loads(manifest)), os.urandom(_NONCE_BYTES)
-    ciphertext = nonce + key.encrypt(nonce, manifest.encode(), _bound(visible, namespace))
+    version, data = _PLAIN, manifest.encode()
+    if len(data) > MAX_SLICE_BYTES:
+        version, data = _COMPRESSED, zlib.compress(data)
+    ciphertext = nonce + key.encrypt(nonce, data, _bound(version, visible, namespace))
     return orjson.dumps(
-        {"sealed": _VERSION + base64.b64encode(ciphertext).decode(), "visible": visible}
+        {"sealed": version + base64.b64encode(ciphertext).decode(), "visible": visible}
     ).decode()
 
 
 def unseal(manifest: str, namespace: str, keys: Iterable[AESGCM]) -> str | None:
     """The very text that was sealed. None if none of the keys opens it."""
     obj = orjson.loads(manifest)
+    text = str(obj["sealed"])
+    version = _COMPRESSED if text.startswith(_COMPRESSED) else _PLAIN
     for key in keys:
         with suppress(InvalidTag, ValueError):
-            data = base64.b64decode(str(obj["sealed"]).removeprefix(_VERSION), validate=True)
-            bound = _bound(obj["visible"], namespace)
-            return key.decrypt(data[:_NONCE_BYTES], data[_NONCE_BYTES:], bound).decode()
+            data = base64.b64decode(text.removeprefix(version), validate=True)
+            bound = _bound(version, obj["visible"], namespace)
+            data = key.decrypt(data[:_NONCE_BYTES], data[_NONCE_BYTES:], bound)
+            return (zlib.decompress(data) if version == _COMPRESSED else data).decode()
     return None
 
 
-def _bound(visible: Obj, namespace: str) -> bytes:
-    return orjson.dumps([_VERSION, namespace, visible], option=orjson.OPT_SORT_KEYS)
+def _bound(version: str, visible: Obj, namespace: str) -> bytes:
+    return orjson.dumps([version, namespace, visible], option=orjson.OPT_SORT_KEYS)
 
 
 def _visible(obj: Obj) -> Obj:

@@ -26,6 +26,7 @@ from fleet.compositions.sealing import seal
 from fleet.compositions.slice_packing import PACKING
 from fleet.compositions.slices import Slice, cut, opened, parse_resource, parse_slice
 from fleet.compositions.stored import Stored, owner_reference, put_status
+from fleet.compositions.synthesis.items import needs_compression
 from fleet.compositions.synthesis.scheduling import in_flight
 from fleet.engine import partitions
 from fleet.engine.cache import Source
@@ -61,6 +62,14 @@ def is_needed(slice_: Slice, composition: Composition | None) -> bool:
     return (flight is not None and flight.uuid == slice_.synthesis) or any(
         SliceRef(slice_.meta.name) in synthesis.resource_slices for synthesis in syntheses if synthesis
     )
+
+
+def _needs_seal(entry: SliceEntry) -> bool:
+    oversized = needs_compression(entry.manifest)
+    if not (oversized or _MAY_BE_SECRET.search(entry.manifest)):
+        return False
+    resource = parse_resource(entry)
+    return resource.is_exposed or (oversized and not resource.locked)
 
 
 class SliceStore(Placed):
@@ -205,7 +214,7 @@ class SliceStore(Placed):
         for index, entry in enumerate(entries, 1):
             if index % OPENED_PER_TURN == 0:
                 await asyncio.sleep(0)
-            if _MAY_BE_SECRET.search(entry.manifest) and parse_resource(entry).is_exposed:
+            if _needs_seal(entry):
                 manifest = seal(entry.manifest, namespace, await self._keyring.sealing_key())
                 sealed.append(SliceEntry(manifest, entry.deleted))
             else:

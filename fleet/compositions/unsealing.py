@@ -5,6 +5,7 @@ import msgspec
 from fleet.compositions.api import SLICE, SliceEntry
 from fleet.compositions.keyring import NAME, Keys, keys_in
 from fleet.compositions.slices import opened, parse_slice
+from fleet.compositions.synthesis.items import needs_compression
 from fleet.engine.meter import fan_out
 from fleet.engine.partitions import Key
 from fleet.engine.release import WIDTH, Released
@@ -23,11 +24,8 @@ async def unseal_slices(client: Client, outcome: Released, *, dry_run: bool) -> 
 
     async def unseal(key: Key) -> None:
         try:
-            if not await _unseal(client, key, keys, outcome, dry_run):
-                outcome.problems[str(key)] = (
-                    f"no key opens a Secret in it; restore Fleet's Secret {NAME}, "
-                    "or let Fleet synthesize its composition until the slice is gone"
-                )
+            if problem := await _unseal(client, key, keys, outcome, dry_run):
+                outcome.problems[str(key)] = problem
         except Unauthorized:
             raise
         except ApiError as error:
@@ -48,12 +46,19 @@ async def unseal_slices(client: Client, outcome: Released, *, dry_run: bool) -> 
     await fan_out(unseal, iter(sealed), WIDTH)
 
 
-async def _unseal(client: Client, key: Key, keys: Keys, outcome: Released, dry_run: bool) -> bool:
-    """Whether nothing in it is left sealed."""
+async def _unseal(client: Client, key: Key, keys: Keys, outcome: Released, dry_run: bool) -> str:
+    """Why something in it is left sealed, if anything is."""
     if (found := await client.find(SLICE, key.namespace, key.name)) is None:
-        return True
+        return ""
     stored = parse_slice(found)
     plain = opened(stored, keys)
+    for before, resource in zip(stored.resources, plain.resources, strict=True):
+        if before.locked and not resource.locked and needs_compression(resource.manifest):
+            return (
+                f"{resource.kind} {resource.name} fits into a slice only compressed, which no other "
+                "controller reads; make it smaller, and let Fleet synthesize its composition "
+                "until the slice is gone"
+            )
     if plain != stored:
         entries = [SliceEntry(resource.manifest, resource.deleted) for resource in plain.resources]
         patch = {
@@ -63,4 +68,9 @@ async def _unseal(client: Client, key: Key, keys: Keys, outcome: Released, dry_r
         if not dry_run:
             await client.patch(SLICE, key.namespace, key.name, patch)
         outcome.unsealed += 1
-    return not plain.locked
+    if not plain.locked:
+        return ""
+    return (
+        f"no key opens a Secret in it; restore Fleet's Secret {NAME}, "
+        "or let Fleet synthesize its composition until the slice is gone"
+    )

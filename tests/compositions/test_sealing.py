@@ -17,7 +17,7 @@ from fleet.compositions.keyring import NAME, Keyring
 from fleet.compositions.sealing import seal, unseal
 from fleet.compositions.slice_store import LAST_APPLIED
 from fleet.compositions.slices import Identity, parse_resource
-from fleet.compositions.synthesis.items import MAX_MANIFEST_BYTES, read_item
+from fleet.compositions.synthesis.items import read_item
 from fleet.kube.kinds import CONFIG_MAP, NAMESPACE, SECRET
 from support.eno import Eno, controlled_by, secret
 from support.removals import approve, held
@@ -121,8 +121,8 @@ async def test_a_seal_costs_no_request_and_without_a_secret_there_is_no_key(tena
         assert await cost("third", [secret("third", a="b")]) == await cost("fourth", [config_map("fourth")])
 
 
-async def test_the_largest_secret_that_a_slice_took_still_fits(tenant, tmp_path):
-    value = os.urandom(MAX_MANIFEST_BYTES // 2 - 100).hex()
+async def test_the_largest_secret_that_the_server_takes_fits(tenant, tmp_path):
+    value = os.urandom(2**19).hex()
     output = {"apiVersion": "config.kubernetes.io/v1", "kind": "ResourceList"}
     (tmp_path / "output").write_text(json.dumps(output | {"items": [secret("login", password=value)]}))
     await tenant.synthesizer("app", command=["cat", str(tmp_path / "output")])

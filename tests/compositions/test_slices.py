@@ -74,7 +74,7 @@ def test_output_is_cut_in_order_into_slices_that_fit(runs):
     assert [entry for part in parts for entry in part] == entries
     for part in parts:
         assert 0 < len(part) <= MAX_RESOURCES
-        assert sum(stored_size(entry.manifest) + 30 for entry in part) < MAX_SLICE_BYTES - 1024
+        assert len(part) == 1 or sum(stored_size(e.manifest) + 30 for e in part) < MAX_SLICE_BYTES - 1024
 
 
 def test_a_resource_that_the_status_has_no_entry_for_is_neither_reconciled_nor_ready():

@@ -1,17 +1,19 @@
 """The items of a synthesizer's output, checked one by one."""
 
 import re
+import zlib
 from typing import Any, NamedTuple
 
 import orjson
 
-from fleet.compositions.api import MAX_SLICE_BYTES
 from fleet.compositions.applying.directives import is_patch, parse_directives
 from fleet.engine.redaction import Redactor
 from fleet.kube.kinds import Obj, group_of
 
-MAX_MANIFEST_BYTES = MAX_SLICE_BYTES - 4096
-"""Leaves room for the slice's own metadata."""
+MAX_MANIFEST_BYTES = (1536 - 64) * 1024
+"""As stored. etcd takes 1.5 MiB, and the rest is for the slice's metadata and status."""
+MAX_REQUEST_BYTES = 3 * 2**20
+"""The most that an API server reads."""
 
 _API_VERSION = re.compile(r"([A-Za-z0-9][A-Za-z0-9.-]{0,252}/)?[A-Za-z0-9][A-Za-z0-9-]{0,62}")
 _KIND = re.compile(r"[A-Za-z][A-Za-z0-9-]{0,62}")
@@ -36,6 +38,10 @@ def stored_size(manifest: str) -> int:
     return len(orjson.dumps(manifest)) + 5 * sum(map(manifest.count, _ESCAPED_BY_GO))
 
 
+def needs_compression(manifest: str) -> bool:
+    return len(manifest) * 6 > MAX_MANIFEST_BYTES and stored_size(manifest) > MAX_MANIFEST_BYTES
+
+
 def read_item(obj: Any) -> Item:
     """Raises a ValueError that gives the cause and quotes nothing."""
     if not isinstance(obj, dict):
@@ -51,12 +57,7 @@ def read_item(obj: Any) -> Item:
     if is_patch(obj):
         _check_patch(obj.get("patch"))
         api_version, kind = _type_of(obj["patch"], "patch.")
-    manifest = orjson.dumps(obj).decode()
-    if (size := stored_size(manifest)) > MAX_MANIFEST_BYTES:
-        raise ValueError(
-            f"it is too big for a slice: {-(-size // 1024)} KiB as stored, "
-            f"and the limit is {MAX_MANIFEST_BYTES // 1024} KiB"
-        )
+    manifest = _manifest(obj)
     parse_directives(obj)
     return Item(api_version, kind, namespace, name, manifest)
 
@@ -82,6 +83,18 @@ def describe(index: int, obj: Any, redactor: Redactor) -> str:
     )
     label = f"{kind} {namespace}/{name}" if namespace and name else f"{kind} {name}"
     return f"items[{index}] ({label.strip()})" if kind or name else f"items[{index}]"
+
+
+def _manifest(obj: Obj) -> str:
+    data = orjson.dumps(obj)
+    size, limit, form = len(data), MAX_REQUEST_BYTES, "as JSON"
+    if size <= limit and needs_compression(data.decode()):
+        size, limit, form = len(zlib.compress(data)), MAX_MANIFEST_BYTES * 3 // 4, "compressed"
+    if size > limit:
+        raise ValueError(
+            f"it is too big: {-(-size // 1024)} KiB {form}, and the limit is {limit // 1024} KiB"
+        )
+    return data.decode()
 
 
 def _required(fields: Obj, key: str, prefix: str) -> str:

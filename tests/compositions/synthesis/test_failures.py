@@ -24,7 +24,7 @@ BROKEN = {
     "nameless": (printing([config_map("")]), "items[0] (ConfigMap): it has no metadata.name"),
     "annotated": (printing([config_map("a", None, eno(readiness_group="x"))]), "readiness-group"),
     "endless": (["yes", "x" * 1000], "64 MiB"),
-    "oversized": (computing('[config_map("a", {"v": "x" * 600_000})]'), "too big for a slice"),
+    "oversized": (computing('[config_map("a", {"v": "x" * 3_200_000})]'), "too big"),
     "nested": (["echo", LIST + ', "items": ' + "[" * 5000 + "]" * 5000 + "}"], "nest"),
     "bomb": (["echo", BOMB], "alias"),
 }

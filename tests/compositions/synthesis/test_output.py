@@ -1,13 +1,14 @@
 import asyncio
 import base64
 import json
+import random
 
 import pytest
 import yaml
 
 from fleet.compositions.api import ENO, Result
 from fleet.compositions.synthesis import output
-from fleet.compositions.synthesis.items import MAX_MANIFEST_BYTES, stored_size
+from fleet.compositions.synthesis.items import MAX_REQUEST_BYTES
 from fleet.compositions.synthesis.output import (
     Printed,
     SynthesisFailed,
@@ -122,8 +123,7 @@ def test_no_items_is_an_empty_result(stdout):
             listing(item(metadata={"namespace": "n", "annotations": {ENO + "readiness": "1 +"}})),
             "items[0] (ConfigMap n/a): eno.azure.io/readiness is not valid CEL",
         ),
-        (listing(item(data={"a": '"' * 140_000})), "(ConfigMap a): it is too big for a slice"),
-        (listing(item(data={"a": "<" * 100_000})), "too big for a slice"),
+        (listing(item(data={"a": '"' * 1_600_000})), "(ConfigMap a): it is too big"),
         (listing(item(kind="Patch", apiVersion=ENO + "v1")), "a Patch needs `patch`"),
         (listing(patch(kind="")), "it has no patch.kind"),
         (listing(patch(ops="x")), "patch.ops must be a list"),
@@ -141,12 +141,12 @@ def test_a_failure_names_its_cause_and_carries_stderr(stdout, message):
     assert error.isprintable()
 
 
-def test_a_manifest_may_fill_a_slice():
-    room = MAX_MANIFEST_BYTES - stored_size(
-        parse_output(Printed(listing(item(data=""))), ()).items[0].manifest
-    )
+def test_a_manifest_may_fill_a_request_if_it_can_be_compressed_into_a_slice():
+    room = MAX_REQUEST_BYTES - len(parse_output(Printed(listing(item(data=""))), ()).items[0].manifest)
     assert parse_output(Printed(listing(item(data="x" * room))), ()).items
-    assert "too big" in str(failure(listing(item(data="x" * (room + 1)))))
+    assert "too big: 3073 KiB as JSON" in str(failure(listing(item(data="x" * (room + 1)))))
+    noise = base64.b64encode(random.Random(0).randbytes(1200 * 1024)).decode()
+    assert "KiB compressed, and the limit is 1104" in str(failure(listing(item(data=noise))))
 
 
 def test_results_are_copied():
