@@ -20,6 +20,7 @@ from fleet.compositions.history import HISTORY
 from fleet.compositions.previews.leftovers import remove_previews
 from fleet.compositions.rollouts.record import LABEL as ROLLOUT_RECORD
 from fleet.compositions.rollouts.standing import BEFORE
+from fleet.compositions.runs import RUNS
 from fleet.compositions.symphonies.variations import MEMBER
 from fleet.compositions.unsealing import unseal_slices
 from fleet.custom.family import CHILD_LABEL
@@ -72,6 +73,7 @@ def command(
             APPROVED,
             REMOVED,
             HISTORY,
+            RUNS,
             BEFORE,
             ROLLOUT_RECORD,
         },

@@ -1,10 +1,11 @@
 """What the parts of the compositions controller share within one shard."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from fleet.compositions.api import Composition, Synthesizer
+from fleet.compositions.applying.jobs import JobLog
 from fleet.compositions.applying.plan import Entry, entries_of
 from fleet.compositions.options import Options
 from fleet.compositions.runners.job import Runner
@@ -42,6 +43,7 @@ class Context:
     inputs: Inputs
     runner: Runner
     site: Site
+    jobs: JobLog = field(default_factory=JobLog)
     in_force: Callable[[Composition], Synthesizer | None] | None = None
     """Where rollouts are known, it finds the version that produced a composition's output."""
     is_undo: Callable[[Synthesizer], bool] = lambda version: False

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from fleet.compositions.api import COMPOSITION, SLICE, SYMPHONY, SYNTHESIZER
+from fleet.compositions.applying.jobs import InventoryWithJobs, JobLog
 from fleet.compositions.brake import judge as brake
 from fleet.compositions.crds import definitions
 from fleet.compositions.options import Options
@@ -38,8 +39,9 @@ class Compositions(Controller):
         pods = PodRunner(engine, self.options.pods, self.options.synthesis_timeout) if in_pods else None
         runners = Runners(self.options.runners, pods)
         engine.background(partial(_close_at_end, runners))
-        site = Site(engine, FIELD_MANAGER, self.options.remote)
-        compositions = CompositionReconciler(engine, self.options, runners, site)
+        jobs = JobLog()
+        site = Site(engine, FIELD_MANAGER, self.options.remote, inventory=InventoryWithJobs(engine, jobs))
+        compositions = CompositionReconciler(engine, self.options, runners, site, jobs)
         symphonies = SymphonyReconciler(compositions.context)
         compositions.observers.append(symphonies.observe_composition)
         compositions.observers.append(partial(brake.count_holds, engine.holds))

@@ -19,6 +19,7 @@ from fleet.compositions.api import (
     parse,
 )
 from fleet.compositions.applying.agenda import Agenda
+from fleet.compositions.applying.jobs import JobLog
 from fleet.compositions.applying.sweep import Sweep
 from fleet.compositions.applying.visits import Visitor
 from fleet.compositions.assessment import assess
@@ -69,7 +70,7 @@ class CompositionReconciler(Reconciler[Composition]):
     packing = packing_of(Composition)
     cancels_on_pause = False
 
-    def __init__(self, engine: Engine, options: Options, runner: Runner, site: Site) -> None:
+    def __init__(self, engine: Engine, options: Options, runner: Runner, site: Site, jobs: JobLog) -> None:
         self.namespace = options.composition_namespace
         self.labels = options.composition_label_selector
         self.stored = Stored(engine, engine.reconcile(self), Composition)
@@ -91,6 +92,7 @@ class CompositionReconciler(Reconciler[Composition]):
             inputs=Inputs(engine, options),
             runner=runner,
             site=site,
+            jobs=jobs,
             in_force=lambda composition: self._gate.version_in_force(composition),
             is_undo=lambda version: self._gate.is_undo(version),
         )

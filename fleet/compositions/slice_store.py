@@ -22,6 +22,7 @@ from fleet.compositions.api import (
 )
 from fleet.compositions.keyring import Keyring
 from fleet.compositions.options import Options
+from fleet.compositions.runs import Run, annotation
 from fleet.compositions.sealing import seal
 from fleet.compositions.slice_packing import PACKING
 from fleet.compositions.slices import Slice, cut, opened, parse_resource, parse_slice
@@ -136,8 +137,9 @@ class SliceStore(Placed):
         uuid: str,
         entries: Sequence[SliceEntry],
         annotations: Mapping[str, str] = {},
+        runs: Mapping[str, Run] = {},
     ) -> tuple[SliceRef, ...]:
-        """`annotations` are for the first slice."""
+        """`annotations` are for the first slice. Each gets those of the `runs` whose Job it has."""
         stem = f"{composition.name[:200].rstrip('.-')}-{blake2b(uuid.encode(), digest_size=5).hexdigest()}"
         refs = []
         for index, part in enumerate(cut(await self._seal(composition.namespace, entries))):
@@ -149,8 +151,12 @@ class SliceStore(Placed):
                 "finalizers": [FINALIZER],
                 "ownerReferences": [owner_reference(COMPOSITION, composition)],
             }
-            if annotations and index == 0:
-                metadata["annotations"] = dict(annotations)
+            jobs = (
+                parse_resource(e).digest for e in part if runs and not e.deleted and '"Job"' in e.manifest
+            )
+            own = annotation({digest: runs[digest] for digest in jobs if digest in runs})
+            if own := own | dict(annotations if index == 0 else {}):
+                metadata["annotations"] = own
             spec = msgspec.to_builtins(SliceSpec(synthesis_uuid=uuid, resources=tuple(part)))
             obj = {"apiVersion": SLICE.api_version, "kind": SLICE.kind, "metadata": metadata, "spec": spec}
             self._cache.remember(await self._client.create(SLICE, obj))
@@ -158,6 +164,10 @@ class SliceStore(Placed):
 
     async def write_states(self, slice_: Slice, states: tuple[ResourceState, ...]) -> Slice:
         answer = await put_status(self._client, SLICE, slice_.meta, SliceStatus(states))
+        return msgspec.structs.replace(self._take_in(answer, slice_), resources=slice_.resources)
+
+    async def write_runs(self, slice_: Slice, runs: Mapping[str, Run]) -> Slice:
+        answer = await self._patch(slice_.meta, {"annotations": annotation(runs)})
         return msgspec.structs.replace(self._take_in(answer, slice_), resources=slice_.resources)
 
     def retire(self, namespace: str, synthesis: Synthesis | None) -> None:

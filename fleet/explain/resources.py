@@ -11,6 +11,7 @@ from fleet.compositions.applying.directives import resolve, valid_settings
 from fleet.compositions.applying.plan import Entry
 from fleet.compositions.applying.readiness import why_not_ready
 from fleet.compositions.cel.marks import without_marks
+from fleet.compositions.runs import has_ttl, is_job
 from fleet.compositions.slices import Identity, Resource, Slice, parse_slice
 from fleet.explain.findings import MOST_SHOWN, Cause, Finding, abridged
 from fleet.explain.inquiry import Inquiry, held_by, if_readable
@@ -84,6 +85,14 @@ async def _why_unready(inquiry: Inquiry, entry: Entry) -> list[Finding]:
         ]
     if entry.resource.deleted:
         return _lingering(entry, live) if live else []
+    if (
+        live is None
+        and is_job(entry.resource)
+        and has_ttl(entry.resource.obj())
+        and plan.run_so_far(entry, None)
+    ):
+        why = f"{entry} was removed without having passed its checks; change its manifest to run it again"
+        return [Finding(Cause.READINESS, why)]
     if live is None or not entry.state.reconciled:
         return [Finding(Cause.PENDING, f"{entry} has not been applied yet")]
     failing = [

@@ -6,6 +6,7 @@ from math import inf
 
 from fleet.compositions.api import ResourceState
 from fleet.compositions.applying.visits import Outcome
+from fleet.compositions.runs import Run
 from fleet.engine.backoff import Backoff
 from fleet.engine.owned.removal import Removal
 
@@ -27,6 +28,8 @@ class Note:
     polls: int = 0
     waiting: str = ""
     put_off: Removal | None = None
+    run: Run | None = None
+    """Kept here too, in case the write to the slice fails."""
     blind: bool = False
     """Its kind can be neither listed nor read, so that it was ready once means nothing."""
 

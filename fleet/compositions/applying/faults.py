@@ -11,6 +11,7 @@ from fleet.compositions.applying.directives import resolve
 from fleet.compositions.applying.plan import Entry
 from fleet.compositions.context import Context
 from fleet.compositions.failure import DirectiveError
+from fleet.compositions.runs import is_job, was_created
 from fleet.compositions.synthesis.inputs import NotAllowed
 from fleet.engine.owned.inventory import Syncing
 from fleet.engine.owned.writing import Refused
@@ -65,6 +66,8 @@ class Faults:
         state = replace(entry.state, reconciliation_error=message)
         if not self.fails_open(entry):
             return state
+        if is_job(entry.resource) and not entry.resource.deleted:
+            state = replace(state, deleted=not was_created(state))
         unchecked = entry.resource.deleted or not entry.resource.directives.checks
         return replace(
             state, reconciled=True, ready=state.ready or (datetime.now(UTC) if unchecked else None)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from fleet.compositions.api import ResourceState
 from fleet.compositions.applying.directives import resolve, valid_settings
 from fleet.compositions.history import Past, pasts_of
+from fleet.compositions.runs import FINISHED, Run, runs_in, was_created
 from fleet.compositions.slices import Identify, Identity, Resource, Slice
 from fleet.engine.owned.claims import Standing
 from fleet.engine.partitions import Key
@@ -25,6 +26,8 @@ class Entry:
     recorded: ResourceState
     """What the slice says, where `state` may be ahead of it."""
     past: Past = Past.NOTHING
+    run: Run | None = None
+    """For a Job, what is known beyond its `state`."""
     replaced: bool = True
     """For a tombstone, whether what takes its place works."""
     after: list["Entry"] = field(default_factory=list)
@@ -61,9 +64,9 @@ class Stage:
 def entries_of(slices: Sequence[Slice], identify: Identify) -> list[Entry]:
     pasts = iter(pasts_of(slices))
     return [
-        Entry((number, index), resource, identify(resource), state, state, next(pasts))
-        for number, slice_ in enumerate(slices)
-        for index, (resource, state) in enumerate(zip(slice_.resources, slice_.states, strict=True))
+        Entry((number, index), each, identify(each), state, state, next(pasts), runs.get(each.digest))
+        for number, (slice_, runs) in enumerate(zip(slices, map(runs_in, slices), strict=True))
+        for index, (each, state) in enumerate(zip(slice_.resources, slice_.states, strict=True))
     ]
 
 
@@ -160,6 +163,13 @@ def was_written(entry: Entry, earlier: Entry | None) -> bool:
     if Past.UNWRITTEN in entry.past:
         return False
     return entry.recorded.reconciled or (earlier.state.reconciled if earlier else entry.resource.deleted)
+
+
+def run_so_far(job: Entry, earlier: Entry | None) -> Run | None:
+    """The previous synthesis may have come further after this one took over its runs."""
+    same = [job, earlier] if earlier and earlier.resource.digest == job.resource.digest else [job]
+    finished = next((entry.run for entry in same if entry.run in FINISHED), None)
+    return finished or (Run.STARTED if any(entry.run or was_created(entry.state) for entry in same) else None)
 
 
 def standing_of(entry: Entry, earlier: Entry | None) -> Standing:

@@ -17,6 +17,7 @@ from fleet.compositions.applying.plan import Entry, Stage
 from fleet.compositions.applying.visits import Outcome, Visitor
 from fleet.compositions.failure import DirectiveError
 from fleet.compositions.history import Past
+from fleet.compositions.runs import runs_in
 from fleet.compositions.slices import Slice
 from fleet.engine.meter import fan_out
 from fleet.engine.owned.removal import Removal
@@ -57,7 +58,7 @@ class Sweep:
         self._faults = Faults(self._context, composition, self.entries)
         for entry in self.entries:
             if note := self._notes.get(entry.slot):
-                entry.state = note.state
+                entry.state, entry.run = note.state, note.run or entry.run
             elif composition.metadata.deleting:
                 deleted = entry.resource.deleted and entry.state.deleted
                 entry.state = replace(entry.state, deleted=deleted, reconciliation_error="")
@@ -204,7 +205,7 @@ class Sweep:
             kind = address.kind if (address := self._visitor.address(entry)) else None
             blind = self._context.site.inventory.is_blind(kind, error)
             note.blind = blind and not self._faults.fails_open(entry)
-        self._notes[entry.slot], entry.state = note, note.state
+        self._notes[entry.slot], entry.state, note.run = note, note.state, entry.run
         self._next = min(self._next, note.next_visit(self._visitor.sighted(entry)))
         metrics.RECONCILIATION_SECONDS.observe(monotonic() - start)
         self._visits += 1
@@ -226,8 +227,12 @@ class Sweep:
     async def _save(self) -> None:
         start = 0
         for number, slice_ in enumerate(self._slices):
-            states = tuple(entry.state for entry in self.entries[start : start + len(slice_.states)])
-            start += len(states)
+            entries = self.entries[start : start + len(slice_.states)]
+            start += len(entries)
+            runs = {entry.resource.digest: entry.run for entry in entries if entry.run}
+            if runs and runs != runs_in(slice_):
+                self._slices[number] = slice_ = await self._context.slices.write_runs(slice_, runs)
+            states = tuple(entry.state for entry in entries)
             if states != slice_.states:
                 self._slices[number] = await self._context.slices.write_states(slice_, states)
 

@@ -15,6 +15,7 @@ from fleet.compositions.applying.readiness import ready_since, why_not_ready
 from fleet.compositions.context import Context
 from fleet.compositions.failure import DirectiveError
 from fleet.compositions.history import Past
+from fleet.compositions.runs import FINISHED, Run, has_ttl, is_job, run_of, was_created
 from fleet.compositions.slices import Identity, Resource, sendable
 from fleet.engine.deletion import Case, is_marked_to_stay
 from fleet.engine.owned import removal
@@ -22,7 +23,7 @@ from fleet.engine.owned.claims import Address, Owner
 from fleet.engine.owned.reading import look
 from fleet.engine.owned.removal import Removal, Terms, why_terminating
 from fleet.engine.owned.sighting import Sighting
-from fleet.engine.owned.site import Site, until_uncontested
+from fleet.engine.owned.site import Found, Site, until_uncontested
 from fleet.engine.owned.writing import Action, Policy, Refused, Writer, Written
 from fleet.kube.discovery import kinds_of
 from fleet.kube.errors import Forbidden, UnknownKind
@@ -88,8 +89,10 @@ class Visitor:
             target = await self._served(entry)
             return await until_uncontested(lambda _: self._patch(entry, target, fresh, first))
         address = await self._served(entry)
+        if is_job(resource) and (run := self._run(entry, address)):
+            return await until_uncontested(lambda _: self._follow_job(entry, address, run))
         if resource.directives.overrides:
-            return await until_uncontested(lambda _: self._write_overridden(entry, address))
+            return await until_uncontested(lambda _: self._read_and_write(entry, address))
         handling = self._handling(resource.directives.settings)
         # An earlier Patch may just have deleted what the cache still shows.
         fresh |= not (entry.has_own_target or entry.state.reconciled)
@@ -160,9 +163,38 @@ class Visitor:
             predecessors=self.context.options.migrating_field_managers,
         )
 
-    async def _write_overridden(self, entry: Entry, address: Address) -> Outcome:
+    def _run(self, entry: Entry, address: Address) -> Run | None:
+        """None unless the Job was created from this manifest, and has a TTL."""
+        run = plan.run_so_far(entry, self.previous.get(entry.target))
+        expires = run in FINISHED or self.context.jobs.get(address) or has_ttl(entry.resource.obj())
+        return run if expires else None
+
+    async def _follow_job(self, entry: Entry, address: Address, run: Run) -> Outcome:
+        """It is created again only if it is known to have been deleted before it finished."""
+        watched = await self.site.inventory.watches(address.kind)
+        found, last = await self.site.read(address), self.context.jobs.get(address)
+        latest = run_of(found[1]) if found else last and last.run
+        if latest in FINISHED:
+            entry.run = run = latest
+        elif run in FINISHED:
+            entry.run = run
+        if found and not (found[0].deleting and run in FINISHED):
+            return await self._write(entry, address, found)
+        if run is Run.STARTED and last and last.deleted:
+            return await self._write(entry, address, None)
+        if run is Run.STARTED and self.seen(entry):
+            return Outcome(
+                entry.state, self.sighted(entry), poll=True
+            )  # The watch has yet to say how it ended.
+        waiting = "" if entry.state.ready else _why_gone_job_is_unready(entry, run)
+        state = ResourceState(reconciled=True) if waiting else _reconciled(entry, None)
+        return Outcome(state, self.sighted(entry) if watched else None, waiting=waiting)
+
+    async def _read_and_write(self, entry: Entry, address: Address) -> Outcome:
+        return await self._write(entry, address, await self.site.read(address))
+
+    async def _write(self, entry: Entry, address: Address, found: Found | None) -> Outcome:
         site = self.site
-        found = await site.read(address)
         live = found[1] if found else None
         obj, handling = self._overridden(entry.resource, live)
         for _ in range(OVERRIDE_ROUNDS):
@@ -216,8 +248,9 @@ class Visitor:
     async def _give_up(self, entry: Entry) -> Outcome:
         if not entry.resource.patch and (address := await self._locate(entry)):
             await removal.release(self.site, self.owner, address, keep_shared=False)
-        # On a Patch, `deleted` records that it is still to be sent when it is switched on.
+        # On a Patch or a Job, `deleted` records that it is still to be sent when it is switched on.
         unsent = entry.resource.patch and _is_unsent(entry.state)
+        unsent |= is_job(entry.resource) and not was_created(entry.state)
         state = ResourceState(reconciled=True, ready=entry.state.ready or _now(), deleted=unsent)
         # Overrides may switch it on again, and nothing watches a resource without a claim.
         return Outcome(state, poll=bool(entry.resource.directives.overrides))
@@ -350,6 +383,14 @@ def _waiting(entry: Entry, state: ResourceState, live: Obj | None) -> str:
     if state.ready or live is None:
         return ""
     return why_not_ready(entry.resource.directives.checks, live) or "it is not established"
+
+
+def _why_gone_job_is_unready(entry: Entry, run: Run) -> str:
+    """No check can be evaluated any more, so completion stands in for them."""
+    if run is Run.COMPLETE or not entry.resource.directives.checks or Past.UNCHANGED in entry.past:
+        return ""
+    how = "failed and has been removed" if run is Run.FAILED else "was removed before Fleet saw how it ended"
+    return f"it {how}; change its manifest to run it again"
 
 
 def _is_unsent(patch: ResourceState) -> bool:

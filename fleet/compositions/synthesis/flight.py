@@ -29,6 +29,7 @@ from fleet.compositions.brake.verdict import hold_for
 from fleet.compositions.context import Context
 from fleet.compositions.failure import SynthesisFailed
 from fleet.compositions.runners.job import Job
+from fleet.compositions.runs import runs_so_far
 from fleet.compositions.slices import Identity, Slice
 from fleet.compositions.status import TIMED_OUT, Situation, describe, progressed
 from fleet.compositions.synthesis.inputs import NotAllowed
@@ -188,7 +189,9 @@ class Flight:
             approved=approved,
             now=datetime.now(UTC),
         )
-        refs = await context.slices.create(meta, self._synthesis.uuid, entries, history.annotations())
+        refs = await context.slices.create(
+            meta, self._synthesis.uuid, entries, history.annotations(), runs_so_far(old)
+        )
         now = datetime.now(UTC)
         done = replace(done, synthesized=now, resource_slices=refs)
         done = done if refs else progressed(done, (), now)
