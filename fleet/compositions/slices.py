@@ -1,6 +1,5 @@
 """Slices in the form that a shard keeps them, and how a synthesis's output is cut into new ones."""
 
-import base64
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -22,6 +21,7 @@ from fleet.compositions.keyring import Keys
 from fleet.compositions.sealing import is_sealed, is_secret, unseal
 from fleet.compositions.synthesis.items import stored_size
 from fleet.engine.owned.claims import digest_of
+from fleet.engine.owned.manifests import with_encoded_data
 from fleet.engine.partitions import Key
 from fleet.kube.kinds import CRD, Obj, group_of
 from fleet.kube.meta import Meta
@@ -142,19 +142,8 @@ def parse_resource(entry: SliceEntry) -> Resource:
 
 
 def sendable(obj: Obj) -> Obj:
-    """The manifest as it is applied.
-
-    The server turns a Secret's `stringData` into `data`, where an apply that drops a key would not remove it.
-    """
-    obj = strip(obj)
-    texts, data = obj.get("stringData"), obj.get("data") or {}
-    is_core_secret = (obj.get("apiVersion"), obj.get("kind")) == ("v1", "Secret")
-    if not (is_core_secret and isinstance(texts, dict) and isinstance(data, dict)):
-        return obj
-    if all(isinstance(text, str) for text in texts.values()):
-        obj["data"] = data | {key: base64.b64encode(text.encode()).decode() for key, text in texts.items()}
-        del obj["stringData"]
-    return obj
+    """The manifest as it is hashed and handed to the engine."""
+    return with_encoded_data(strip(obj))
 
 
 def _defines(obj: Obj) -> tuple[str, str] | None:

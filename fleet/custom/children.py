@@ -5,10 +5,10 @@ import msgspec
 from fleet.custom.controller import CONTAINERS
 from fleet.custom.errors import Misuse, NotOwned
 from fleet.custom.family import CHILD_LABEL, Child, Family
-from fleet.custom.model import without_nulls
 from fleet.engine.deletion import Case, holds_data, is_marked_to_stay
 from fleet.engine.owned import removal
 from fleet.engine.owned.claims import CREATED, Address, Owner, Standing, digest_of
+from fleet.engine.owned.manifests import without_nulls
 from fleet.engine.owned.origin import was_created
 from fleet.engine.owned.site import Found, Site, until_uncontested
 from fleet.engine.owned.writing import Policy, Writer
@@ -56,7 +56,8 @@ class Children:
             found = await self._find(owner, address, dressed, must_read or unknown)
             body = self._dressed(owner, address, manifest, stays=self._stays(owner, address, found))
             # A create counts as a repair, so that a fight with something that deletes the child slows down.
-            policy = Policy(create_only=once, standing=Standing.NEW if found else Standing.SETTLED)
+            standing = Standing.NEW if found else Standing.SETTLED
+            policy = Policy(create_only=once, standing=standing, infer_previous=True)
             written = await self._writer.write_onto(found, owner, address, body, policy)
             assert written.live is not None
             written.live["metadata"].pop("managedFields", None)

@@ -10,6 +10,7 @@ import msgspec
 import msgspec.inspect as types
 
 from fleet.custom.errors import Misuse
+from fleet.engine.owned.manifests import without_nulls
 from fleet.kube.kinds import Kind, Obj
 from fleet.kube.meta import Meta
 from fleet.kube.schema import Column, definition
@@ -139,12 +140,3 @@ def _column_type(schema: Obj, path: str) -> str:
     if schema.get("format") == "date-time":
         return "date"
     return schema["type"] if schema.get("type") in ("integer", "number", "boolean") else "string"
-
-
-def without_nulls(value: Any) -> Any:
-    """The API server drops a null field, so a value that has one would never read back as written."""
-    if isinstance(value, dict):
-        return {key: without_nulls(item) for key, item in value.items() if item is not None}
-    if isinstance(value, list | tuple):
-        return [without_nulls(item) for item in value]
-    return value

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fleet.engine.cache import name_of
+from fleet.engine.owned.applier import may_be_due_to_live
 from fleet.engine.owned.claims import MARKS
 from fleet.engine.owned.drift import contains
 from fleet.errors import UserError
@@ -15,10 +16,11 @@ from fleet.kube.access import advice
 from fleet.kube.client import Client, connect
 from fleet.kube.config import Cluster
 from fleet.kube.discovery import API_SERVICE
-from fleet.kube.errors import KubeError, NotFound
+from fleet.kube.errors import ApiError, KubeError, NotFound
 from fleet.kube.kinds import Kind, Obj
 
 _Place = tuple[str, str, str]
+_TAKEN_OVER = "fields that are in the way, or of the migrating managers, go unless the manifest has them"
 
 
 @dataclass(slots=True)
@@ -31,6 +33,9 @@ class Trace:
     deleted: bool = False
     unforeseen: str = ""
     """A change whose outcome no dry run shows."""
+    refused: bool = False
+    has_made_way: bool = False
+    """After an apply was refused, a patch removed the cause. The server does not remember that."""
 
 
 _trace: ContextVar[Trace | None] = ContextVar("trace", default=None)
@@ -95,7 +100,15 @@ class DryClient(Client):
             or self._marks.get((kind.resource, *name_of(obj)), {}) is None
         ):
             return self._note(kind, _guess(obj), dry_run)
-        return self._note(kind, await super().apply(kind, obj, dry_run=True, **options), dry_run)
+        try:
+            return self._note(kind, await super().apply(kind, obj, dry_run=True, **options), dry_run)
+        except ApiError as error:
+            if not ((trace := _trace.get()) and may_be_due_to_live(error)):
+                raise
+            if not trace.has_made_way:
+                trace.refused = True
+                raise
+            return self._note(kind, _guess(obj), dry_run)
 
     async def replace(self, kind: Kind, obj: Obj, *, dry_run: bool = False, **options: Any) -> Obj:
         if kind.api_version in self._aggregated:
@@ -120,11 +133,10 @@ class DryClient(Client):
         else:
             answer, unforeseen = _guess({}), "it is sent a patch"
         if not isinstance(patch, dict) and any(op.get("path") == "/metadata/managedFields" for op in patch):
-            unforeseen = (
-                "fields of the migrating managers are taken over, and go unless the manifest has them"
-            )
+            unforeseen = _TAKEN_OVER
         if trace := _trace.get():
             trace.unforeseen = trace.unforeseen or unforeseen
+            trace.has_made_way |= trace.refused and not dry_run
         return self._note(kind, answer, dry_run)
 
     async def delete(self, kind: Kind, namespace: str, name: str, **_: Any) -> Obj:

@@ -1,11 +1,11 @@
 """What `managedFields` says about who else has a hand in an object."""
 
-from collections.abc import Collection, Iterator
-from typing import Any
+from collections.abc import Collection
+from functools import lru_cache
 
 import orjson
 
-from fleet.kube.kinds import SECRET, Obj
+from fleet.kube.kinds import Obj
 
 _MIGRATING = ("f:spec", "f:data", "f:binaryData", "f:stringData")
 _MIGRATING_METADATA = ("f:labels", "f:annotations")
@@ -42,57 +42,25 @@ def has_several_writers(live: Obj) -> bool:
     )
 
 
+def is_untracked(live: Obj) -> bool:
+    """Whether a write has wiped the entries. An aggregated API may keep neither them nor a generation."""
+    return not _entries(live) and "generation" in live["metadata"]
+
+
 def last_writer(live: Obj, manager: str) -> str:
     others = [e for e in _entries(live) if e.get("manager") != manager and e.get("subresource") != "status"]
     return str(max(others, key=lambda entry: entry.get("time", ""))["manager"]) if others else ""
 
 
-def leftovers(previous: Obj, manifest: Obj, live: Obj) -> list[Obj]:
-    """The JSON patch that removes the fields that left the manifest, but that another manager holds on to."""
-    held: Obj = {}
-    for entry in _entries(live):
-        _union(held, entry.get("fieldsV1") or {})
-    if (live.get("apiVersion"), live.get("kind")) == (SECRET.api_version, SECRET.kind):
-        # A key that was applied as `stringData` has no manager, so no apply removes it.
-        _union(held, {"f:data": {f"f:{key}": {} for key in live.get("data") or ()}})
-    return [{"op": "remove", "path": path} for path in _departed(previous, manifest, live, held, "")]
+def applied_in(live: Obj) -> bytes:
+    """The fields that each manager has applied, as JSON. Objects that are alike share one value."""
+    applies = (e for e in _entries(live) if e.get("operation") == "Apply" and not e.get("subresource"))
+    return _interned(orjson.dumps({entry.get("manager", ""): entry.get("fieldsV1") for entry in applies}))
 
 
-def _departed(old: Any, new: Any, live: Any, held: Obj, path: str) -> Iterator[str]:
-    for step, before, after, below in _children(old, new, live, held):
-        where = f"{path}/{str(step).replace('~', '~0').replace('/', '~1')}"
-        has_parts = any(name.startswith(("f:", "k:", "v:")) for name in below)
-        if after is None and (isinstance(step, int) or not has_parts):
-            yield where
-        else:
-            yield from _departed(before, after, live[step], below, where)
-
-
-def _children(old: Any, new: Any, live: Any, held: Obj) -> Iterator[tuple[str | int, Any, Any, Obj]]:
-    """The parts of `live` that were in `old` and have a manager. List items come last first, for removal."""
-    if isinstance(old, dict) and isinstance(live, dict):
-        for name, before in old.items():
-            if before is not None and name in live and f"f:{name}" in held:
-                yield name, before, new.get(name) if isinstance(new, dict) else None, held[f"f:{name}"]
-    elif isinstance(old, list) and isinstance(live, list):
-        keys = [(orjson.loads(name[2:]), below) for name, below in held.items() if name.startswith("k:")]
-        members = [orjson.loads(name[2:]) for name in held if name.startswith("v:")]
-        for index in reversed(range(len(live))):
-            if (value := live[index]) in members and value in old:
-                yield index, value, value if isinstance(new, list) and value in new else None, {}
-            for key, below in keys:
-                if _item([live[index]], key) and (before := _item(old, key)):
-                    yield index, before, _item(new, key), below
-                    break
-
-
-def _item(items: Any, key: Obj) -> Obj | None:
-    """A manifest may leave out a part of the key that has a default, such as a port's protocol."""
-    for item in items if isinstance(items, list) else ():
-        given = isinstance(item, dict) and key.keys() & item.keys()
-        if given and all(item[name] == key[name] for name in given):
-            return dict(item)
-    return None
+@lru_cache(256)
+def _interned(data: bytes) -> bytes:
+    return bytes(memoryview(data))  # orjson leaves its output in a buffer of at least a kilobyte.
 
 
 def migrated(live: Obj, manager: str, predecessors: Collection[str]) -> list[Obj] | None:

@@ -8,7 +8,7 @@ import orjson
 from fleet.engine.cache import partition_in, version_of
 from fleet.engine.deletion import is_marked_to_stay
 from fleet.engine.owned.claims import CLAIM, HASH, ORIGIN, SHARED, Address, Claimant, read_claim
-from fleet.engine.owned.fields import has_several_writers
+from fleet.engine.owned.fields import applied_in, has_several_writers, is_untracked
 from fleet.kube.kinds import Obj
 
 
@@ -32,9 +32,11 @@ class Sighting(msgspec.Struct, gc=False):
     origin: str = ""
     marked_to_stay: bool = False
     touched: bool = False
-    """Whether more than one manager has written it, its status aside."""
+    """Whether more than one manager may have written it, its status aside."""
     body: bytes | None = None
     """Kept only from the event to the owner's next look, which leaves a verdict in its place."""
+    applied: bytes = b""
+    """The fields that each manager has applied. Kept as long as `body`."""
     clean: bool = False
     """The verdict: this state satisfies the manifest that has `digest`."""
     accepted: bytes = b""
@@ -54,7 +56,8 @@ class Sighting(msgspec.Struct, gc=False):
             deleting="deletionTimestamp" in meta,
             origin=annotations.get(ORIGIN, ""),
             marked_to_stay=is_marked_to_stay(obj),
-            touched=has_several_writers(obj),
+            touched=has_several_writers(obj) or is_untracked(obj),
+            applied=applied_in(obj),
         )
 
     def live(self) -> Obj | None:

@@ -16,6 +16,7 @@ from fleet.kube.config import Cluster
 from fleet.kube.discovery import Discovery
 from fleet.kube.errors import Conflict, KubeError
 from fleet.kube.kinds import Obj
+from fleet.kube.openapi import Schemas
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +43,7 @@ class Site:
         self.manager = manager
         self.client = engine.client
         self.discovery = engine.discovery
+        self.schemas = Schemas()
         self.inventory = inventory or Inventory(engine)
         self.restricted = False
         """Whether it acts for someone who may not be allowed to see what the inventory has."""

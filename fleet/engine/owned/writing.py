@@ -5,9 +5,12 @@ from enum import StrEnum
 from time import monotonic
 from typing import NamedTuple
 
+import orjson
+
 from fleet.engine.cache import partition_in, version_of
 from fleet.engine.deletion import holds_data
-from fleet.engine.owned import fields
+from fleet.engine.owned import fields, manifests
+from fleet.engine.owned.applier import Applier, managed_by, may_be_due_to_live
 from fleet.engine.owned.claims import (
     ADOPT,
     ADOPTED,
@@ -25,14 +28,19 @@ from fleet.engine.owned.claims import (
     disposition,
     marks,
 )
-from fleet.engine.owned.drift import contains, content_of
+from fleet.engine.owned.drift import contains, content_of, differs_in_atomics, has_lost_empties, is_intact
 from fleet.engine.owned.fights import Fights
 from fleet.engine.owned.origin import was_created
+from fleet.engine.owned.ownership import Ownership
 from fleet.engine.owned.reading import alert_claimant
 from fleet.engine.owned.removal import why_terminating
 from fleet.engine.owned.sighting import Sighting
 from fleet.engine.owned.site import Found, Site, until_uncontested
+from fleet.kube.errors import ApiError, Conflict
 from fleet.kube.kinds import Obj
+
+_OBSTRUCTED_APPLIES = 3
+"""The server converts before it validates, so one apply can meet two obstacles in turn."""
 
 
 class Refused(Exception):
@@ -55,6 +63,8 @@ class Policy:
     """Return the live object, even if that takes a read."""
     previous: Obj | None = None
     """The manifest before this one, whose other fields are to go whoever manages them."""
+    infer_previous: bool = False
+    """For an owner that stores no manifests: take the previous one from `managedFields`."""
     predecessors: tuple[str, ...] = ()
     """Field managers whose fields are taken over."""
 
@@ -115,7 +125,10 @@ class _Write:
         self._watched = watched
         self._holds_data = holds_data(address.kind.group, address.kind.kind)
         self._digest = digest_of(manifest)
-        self._manifest = _addressed(manifest, address)
+        self._manifest = _prepared(manifest, address)
+        self._applier = Applier(self._site, address)
+        self._accepted = False
+        """It took a dry run to show that the resource satisfies the manifest."""
         self._marks = marks(owner, address, self._digest, labelled=self._site.inventory.labels(address.kind))
 
     async def attempt(self, must_read: bool) -> Written:
@@ -190,7 +203,7 @@ class _Write:
         settled = self._policy.standing is Standing.SETTLED
         if self._policy.create_only or (settled and await self._contains_manifest(seen, live)):
             return await self._finish(Action.ADOPT, await self._site.mark(self._address, seen, self._marks))
-        return await self._update(seen, Action.ADOPT)
+        return await self._update(seen, Action.ADOPT, live)
 
     def _trespasses(self, seen: Sighting, live: Obj) -> bool:
         """A tenant may have chosen the namespace. The standing proves nothing, since a tenant can sway it."""
@@ -208,35 +221,59 @@ class _Write:
 
     async def _contains_manifest(self, seen: Sighting, live: Obj) -> bool:
         """As it is written or as the server normalises it. The marks do not count."""
-        if contains(live, self._manifest):
+        if self._is_intact(seen, live):
             return True
-        outcome = await self._send(seen, dry_run=True)
-        return contains(
-            live, outcome | {"metadata": self._manifest["metadata"], "status": live.get("status")}
+        try:
+            outcome = await self._send(seen, dry_run=True)
+        except ApiError as error:
+            if may_be_due_to_live(error):
+                return False
+            raise
+        outcome |= {"metadata": self._manifest["metadata"], "status": live.get("status")}
+        if not contains(live, outcome):
+            return False
+        return not (seen.touched and differs_in_atomics(live, outcome, await self._applier.schema()))
+
+    def _is_intact(self, seen: Sighting, live: Obj) -> bool:
+        applied = (
+            None if self._policy.replace else orjson.loads(seen.applied or b"{}").get(self._site.manager)
         )
+        return is_intact(live, self._manifest, applied, touched=seen.touched)
 
     async def _converge(self, seen: Sighting, live: Obj) -> Written:
         """The resource bears our claim, and `live` is the state that `seen` describes."""
         if seen.digest != self._digest and not self._policy.create_only:
-            return await self._update(seen, Action.APPLY)
+            return await self._update(seen, Action.APPLY, live)
         if seen.deleting and self._policy.standing is not Standing.SETTLED:
             raise Refused(why_terminating(live))
         if "labels" in self._marks and seen.partition != self._owner.partition:
             live = await self._site.mark(self._address, seen, {"labels": self._marks["labels"]})
             seen = self._site.sight(self._address, live)
         if self._policy.create_only or seen.deleting or await self._satisfies(seen, live):
+            if self._policy.previous is not None and not (self._policy.create_only or self._policy.replace):
+                live = await self._without_leftovers(live)
             return await self._finish(Action.NONE, live)
         await self._mind_fight()
-        return await self._update(seen, Action.REPAIR)
+        return await self._update(seen, Action.REPAIR, live)
 
     async def _satisfies(self, seen: Sighting, live: Obj) -> bool:
-        if seen.clean or contains(live, self._manifest):
+        if seen.clean or self._is_intact(seen, live):
             return True
-        if (content := content_of(live)) == seen.accepted:
-            return True
+        self._accepted = content_of(live) == seen.accepted or await self._passes_dry_run(seen, live)
+        return self._accepted
+
+    async def _passes_dry_run(self, seen: Sighting, live: Obj) -> bool:
         if self._policy.replace:  # A PUT would also drop what others have added, which is no drift.
             return await self._contains_manifest(seen, live)
-        return content == content_of(await self._send(seen, dry_run=True))
+        body, labels = self._body(seen.preconditions(), seen.origin), live["metadata"].get("labels") or {}
+        for name, value in manifests.default_labels(self._manifest).items():
+            if labels.get(name) != value:  # The manifest does not set it, so that is no drift.
+                body["metadata"].get("labels", {}).pop(name, None)
+        if await self._applier.would_change(live, body):
+            return False
+        if not (seen.touched and self._has_nulls):
+            return True
+        return not await self._applier.unwanted(await self._ownership(seen, live), None, body)
 
     async def _create(self) -> Written:
         again = self._policy.standing is Standing.SETTLED
@@ -244,31 +281,92 @@ class _Write:
             await self._mind_fight()
         # Version 1 creates an object that is missing, and conflicts with any that exists.
         body = self._body({"resourceVersion": "1"}, CREATED)
-        live = await self._site.client.apply(self._address.kind, body, manager=self._site.manager)
+        live = await self._applier.send(body)
         return await self._finish(Action.REPAIR if again else Action.CREATE, live)
 
-    async def _update(self, seen: Sighting, action: Action) -> Written:
-        return await self._finish(action, await self._send(seen))
+    async def _update(self, seen: Sighting, action: Action, live: Obj | None = None) -> Written:
+        policy = self._policy
+        if policy.replace:
+            return await self._finish(action, await self._send(seen))
+        changed = policy.previous is not None or (policy.infer_previous and action is Action.APPLY)
+        if not (changed or self._has_nulls):
+            return await self._finish(action, await self._apply(seen, live))
+        if seen.touched or action is Action.ADOPT:
+            owners = await self._ownership(seen, live)
+            if not fields.is_untracked(live := owners.live):
+                if taken := await self._take_unwanted(seen, owners):
+                    seen, live = self._site.sight(self._address, taken), taken
+                return await self._finish(action, await self._apply(seen, live))
+        # The answer shows, without a read, what the apply has left behind.
+        return await self._finish(action, await self._without_leftovers(await self._apply(seen, live)))
+
+    async def _apply(self, seen: Sighting, live: Obj | None) -> Obj:
+        for left in reversed(range(_OBSTRUCTED_APPLIES)):
+            try:
+                result = await self._send(seen)
+                break
+            except ApiError as error:
+                if not (left and may_be_due_to_live(error)):
+                    raise
+                body = self._body({}, seen.origin)
+                live = await self._applier.make_way(await self._ownership(seen, live), body, error)
+                if live is None:
+                    raise
+                seen = self._site.sight(self._address, live)
+        if has_lost_empties(result, self._manifest):
+            return await self._send(self._site.sight(self._address, result))
+        return result
+
+    async def _without_leftovers(self, live: Obj) -> Obj:
+        """`live` is the result of an apply."""
+        seen = self._site.sight(self._address, live)
+        taken = await self._take_unwanted(seen, Ownership(live, self._site.manager))
+        return await self._apply(self._site.sight(self._address, taken), taken) if taken else live
+
+    async def _take_unwanted(self, seen: Sighting, owners: Ownership) -> Obj | None:
+        """None if the next apply leaves nothing behind as it is."""
+        previous = self._policy.previous and _prepared(self._policy.previous, self._address)
+        if self._policy.infer_previous and owners.is_shared:
+            previous = owners.last_applied(await self._applier.schema())
+        paths = await self._applier.unwanted(owners, previous, self._body({}, seen.origin))
+        return await self._applier.take(owners, paths) if paths else None
+
+    async def _ownership(self, seen: Sighting, live: Obj | None) -> Ownership:
+        """Of the state that `seen` describes. The cache has no `managedFields`."""
+        if live is None or "managedFields" not in live["metadata"]:
+            found = await self._site.read(self._address)
+            if found is None or found[0].version != seen.version:
+                raise Conflict(409, "Conflict", "the object has been modified")
+            live = found[1]
+        return Ownership(live, self._site.manager)
+
+    @property
+    def _has_nulls(self) -> bool:
+        return bool(manifests.without_nulls(self._manifest) != self._manifest)
 
     async def _send(self, seen: Sighting, *, dry_run: bool = False) -> Obj:
         body, client = self._body(seen.preconditions(), seen.origin), self._site.client
         if not self._policy.replace:
-            return await client.apply(self._address.kind, body, manager=self._site.manager, dry_run=dry_run)
+            return await self._applier.send(body, dry_run=dry_run)
         if seen.shared:
             body["metadata"]["annotations"][SHARED] = "true"
         return await client.replace(self._address.kind, body, manager=self._site.manager, dry_run=dry_run)
 
     async def _finish(self, action: Action, live: Obj) -> Written:
         """`live` satisfies the manifest: leave that verdict in the cache."""
-        if self._policy.previous is not None and not self._policy.create_only:
-            previous = _addressed(self._policy.previous, self._address)
-            if removals := fields.leftovers(previous, self._manifest, live):
-                live = await self._json_patch(live, removals)
+        if (previous := self._policy.previous) and not self._policy.create_only:
+            live = await self._applier.without_empty_lists(live, previous, self._manifest)
         if action is Action.REPAIR:
             self._fights.repaired(self._address, monotonic())
+        if action is not Action.NONE and (duplicates := self._applier.duplicates):
+            message = (
+                f"{self._address}: left out {', '.join(duplicates)}, since a later item has the same key"
+            )
+            self._site.engine.events.emit(self._owner.kind, self._owner.meta, "DuplicateItems", message)
         if seen := self._site.inventory.remember(self._address, live):
-            seen.body, seen.clean = None, not (self._policy.create_only or seen.deleting)
-            seen.accepted = content_of(live) if seen.clean and not contains(live, self._manifest) else b""
+            seen.body, seen.applied, seen.clean = None, b"", not (self._policy.create_only or seen.deleting)
+            doubtful = self._accepted or not contains(live, self._manifest)
+            seen.accepted = content_of(live) if seen.clean and doubtful else b""
         return Written(action, live, version_of(live), self._watched and self._is_visible(live))
 
     def _is_visible(self, live: Obj) -> bool:
@@ -283,17 +381,7 @@ class _Write:
 
     async def _migrate(self, live: Obj, entries: list[Obj]) -> Sighting:
         """Take the predecessors' fields over, so that the next apply removes those that it does not name."""
-        change = {"op": "replace", "path": "/metadata/managedFields", "value": entries}
-        return self._site.sight(self._address, await self._json_patch(live, [change]))
-
-    async def _json_patch(self, live: Obj, changes: list[Obj]) -> Obj:
-        # A failed `test` is a 422; a stale version is the 409 that makes the caller decide again.
-        guard = {
-            "op": "replace",
-            "path": "/metadata/resourceVersion",
-            "value": live["metadata"]["resourceVersion"],
-        }
-        return await self._site.client.patch(*self._address, [guard, *changes], manager=self._site.manager)
+        return self._site.sight(self._address, await self._applier.patch(live, [managed_by(entries)]))
 
     async def _mind_fight(self) -> None:
         if pause := self._fights.pause(self._address, monotonic()):
@@ -309,9 +397,15 @@ class _Write:
             if not isinstance(metadata.get(field), dict | None):
                 raise Refused(f"metadata.{field} must be a map")
         marked = {field: (metadata.get(field) or {}) | values for field, values in self._marks.items()}
+        if "labels" in marked:
+            marked["labels"] |= manifests.default_labels(self._manifest)
         if origin and self._holds_data:
             marked["annotations"].setdefault(ORIGIN, origin)  # An adoption has put its own among the marks.
         return self._manifest | {"metadata": metadata | marked | preconditions}
+
+
+def _prepared(manifest: Obj, address: Address) -> Obj:
+    return manifests.prepared(_addressed(manifest, address))
 
 
 def _addressed(manifest: Obj, address: Address) -> Obj:

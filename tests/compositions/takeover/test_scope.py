@@ -5,6 +5,8 @@ import time
 from fleet.compositions.api import COMPOSITION, SYMPHONY
 from fleet.engine.partitions import LABEL
 from fleet.kube.kinds import CONFIG_MAP, NAMESPACE
+from support.manifests import SERVICE, service
+from support.resources import becomes
 from support.samples import config_map as sample
 from support.tenant import Tenant, binding, computing, config_map, idle, ref
 from support.waiting import eventually
@@ -89,6 +91,15 @@ async def test_resources_go_to_the_remote_cluster(tenant, eno, forecast):
         await tenant.gone("copy", COMPOSITION)
     assert await remote.get("copy") is None
     assert (await tenant.get("copy"))["data"] == {"a": "namesake"}
+
+
+async def test_a_field_that_is_in_the_way_is_foretold_as_a_change_and_no_refusal(eno, forecast):
+    tenant = eno.tenant
+    await eno.leave("app", [service("web", {"name": "http", "port": 80})])
+    await tenant.patch("web", {"spec": {"ports": [{"name": "http", "port": 81}]}}, SERVICE)
+    assert list(await forecast(tenant)) == [("change", "Service", "web")]
+    async with tenant.shard():
+        await becomes(tenant, "web", lambda obj: [p["port"] for p in obj["spec"]["ports"]] == [80], SERVICE)
 
 
 async def test_fields_are_taken_over_from_the_named_managers_only(eno, forecast):
