@@ -10,6 +10,7 @@ import orjson
 
 from fleet.engine import partitions
 from fleet.engine.partitions import Key
+from fleet.engine.patched import PATCHED
 from fleet.kube.kinds import Kind, Obj
 from fleet.kube.meta import Meta
 
@@ -21,7 +22,7 @@ SHARED = "fleet.reconciler/shared"
 ORIGIN = "fleet.reconciler/origin"
 """On an object that holds data: how Fleet came by it."""
 CREATED, ADOPTED = "created", "adopted"
-MARKS = frozenset({partitions.LABEL, CLAIM, HASH, SHARED, ORIGIN})
+MARKS = frozenset({partitions.LABEL, CLAIM, HASH, SHARED, ORIGIN, PATCHED})
 RELEASED = "fleet.reconciler/released"
 """On what a root has left in its own namespace, where Fleet's earlier writes give no other root a right."""
 ADOPT = "fleet.reconciler/adopt"

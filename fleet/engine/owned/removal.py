@@ -13,6 +13,7 @@ from fleet.engine.owned.reading import look
 from fleet.engine.owned.search import Stays, is_occupied
 from fleet.engine.owned.sighting import Sighting
 from fleet.engine.owned.site import Site, until_uncontested
+from fleet.engine.patched import PATCHED
 from fleet.kube.errors import NotFound
 from fleet.kube.kinds import Obj
 
@@ -134,7 +135,7 @@ async def release(site: Site, owner: Owner, address: Address, *, keep_shared: bo
 
 async def _unmark(site: Site, owner: Owner, address: Address, seen: Sighting, *, keep_shared: bool) -> None:
     # The hash stays with the shared mark: it tells the other sharers whose manifest changed last.
-    annotations = (CLAIM,) if seen.shared and keep_shared else (CLAIM, HASH, SHARED, ORIGIN)
+    annotations = (CLAIM,) if seen.shared and keep_shared else (CLAIM, HASH, SHARED, ORIGIN, PATCHED)
     metadata: Obj = {"annotations": dict.fromkeys(annotations)}
     if address.namespace and address.namespace == owner.meta.namespace and not seen.shared:
         metadata["annotations"][RELEASED] = "true"

@@ -9,6 +9,7 @@ from fleet.engine.cache import partition_in, version_of
 from fleet.engine.deletion import is_marked_to_stay
 from fleet.engine.owned.claims import CLAIM, HASH, ORIGIN, SHARED, Address, Claimant, read_claim
 from fleet.engine.owned.fields import applied_in, has_several_writers, is_untracked
+from fleet.engine.patched import PATCHED
 from fleet.kube.kinds import Obj
 
 
@@ -31,6 +32,7 @@ class Sighting(msgspec.Struct, gc=False):
     deleting: bool
     origin: str = ""
     marked_to_stay: bool = False
+    patched: bool = False
     touched: bool = False
     """Whether more than one manager may have written it, its status aside."""
     body: bytes | None = None
@@ -56,6 +58,7 @@ class Sighting(msgspec.Struct, gc=False):
             deleting="deletionTimestamp" in meta,
             origin=annotations.get(ORIGIN, ""),
             marked_to_stay=is_marked_to_stay(obj),
+            patched=PATCHED in annotations,
             touched=has_several_writers(obj) or is_untracked(obj),
             applied=applied_in(obj),
         )

@@ -36,6 +36,7 @@ from fleet.engine.owned.reading import alert_claimant
 from fleet.engine.owned.removal import why_terminating
 from fleet.engine.owned.sighting import Sighting
 from fleet.engine.owned.site import Found, Site, until_uncontested
+from fleet.engine.patched import PATCHED, with_patches
 from fleet.kube.errors import ApiError, Conflict
 from fleet.kube.kinds import Obj
 
@@ -125,7 +126,7 @@ class _Write:
         self._watched = watched
         self._holds_data = holds_data(address.kind.group, address.kind.kind)
         self._digest = digest_of(manifest)
-        self._manifest = _prepared(manifest, address)
+        self._manifest = self._unpatched = _prepared(manifest, address)
         self._applier = Applier(self._site, address)
         self._accepted = False
         """It took a dry run to show that the resource satisfies the manifest."""
@@ -141,9 +142,10 @@ class _Write:
         return await self.onto(await self._site.read(self._address))
 
     async def onto(self, found: Found | None) -> Written:
+        self._manifest = self._unpatched
         if found is None:
             return await self._create()
-        seen, live = found
+        seen, live = await self._yield_to_patches(*found) if found[0].patched else found
         if seen.claimant != self._owner.claimant:
             try:
                 return await self._settle_whose(seen, live)
@@ -157,8 +159,17 @@ class _Write:
             return await self._update(seen, Action.REPAIR if again else Action.APPLY)
         return await self._converge(seen, live)
 
+    async def _yield_to_patches(self, seen: Sighting, live: Obj) -> Found:
+        self._manifest, mark = with_patches(self._unpatched, live)
+        if seen.claimant == self._owner.claimant and mark != live["metadata"]["annotations"][PATCHED]:
+            live = await self._site.mark(self._address, seen, {"annotations": {PATCHED: mark or None}})
+            seen = self._site.sight(self._address, live)
+        return seen, live
+
     async def _from_cache(self, seen: Sighting) -> Written | None:
         """None if it takes a read."""
+        if seen.patched:
+            return None
         policy, live = self._policy, seen.live()
         if seen.digest != self._digest and not policy.create_only:
             return None if policy.predecessors else await self._update(seen, Action.APPLY)
