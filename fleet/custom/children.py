@@ -12,7 +12,7 @@ from fleet.engine.owned.manifests import without_nulls
 from fleet.engine.owned.origin import was_created
 from fleet.engine.owned.site import Found, Site, until_uncontested
 from fleet.engine.owned.writing import Policy, Writer
-from fleet.kube.errors import ApiError
+from fleet.kube.errors import WAY_OUT, ApiError
 from fleet.kube.kinds import SECRET, Obj, group_of
 
 MANAGED_BY = "app.kubernetes.io/managed-by"
@@ -68,6 +68,8 @@ class Children:
         except ApiError as error:
             if address.kind == SECRET and error.code in (400, 422, 500):  # The server likes to quote values.
                 why = f"{address} is invalid; check its name, type and keys, and that data is base64 text"
+                if error.is_immutable:
+                    why = f"{address} has an immutable field, and {WAY_OUT}"
                 raise type(error)(error.code, error.reason, why) from None
             raise
 

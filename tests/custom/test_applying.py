@@ -55,3 +55,12 @@ def test_children_follow_their_manifests_through_adoption_clashes_and_atomic_edi
 
     cluster.patch(NETWORK_POLICY, "deny", {"spec": {"podSelector": {"matchLabels": {"a": "b"}}}})
     cluster.wait(NETWORK_POLICY, "deny", lambda obj: obj["spec"]["podSelector"] == {})
+
+
+def test_the_refusal_of_an_immutable_secret_keeps_its_cause_and_quotes_no_value(cluster):
+    cluster.run(Controller(Bundle, reconcile, owns=[SECRET]), strict=False)
+    keep(cluster, secret("s", immutable=True, stringData={"a": "first"}))
+    changed = secret("s", immutable=True, stringData={"a": "second"})
+    cluster.patch(BUNDLE, "b", {"spec": {"children": [changed]}})
+    [message] = cluster.until(lambda: [e["message"] for e in cluster.list("v1/Event")])
+    assert "has an immutable field" in message and "second" not in message
