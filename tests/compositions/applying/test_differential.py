@@ -153,7 +153,9 @@ async def test_fleet_ends_with_the_same_objects_as_kubectl(tenant, tmp_path, see
     variants = Variants(random)
     places = [(kind, name) for kind in variants.makers for name in ("adopted", "created")]
     manifests = {place: variants.make(*place) for place in places}
-    assert not await twins.by_kubectl(tenant, {place: manifests[place] for place in places[::2]})
+    # A CA that another manager has written never leaves.
+    found = {place: dropping(manifests[place], lambda key, _: key == "caBundle") for place in places[::2]}
+    assert not await twins.by_kubectl(tenant, found)
     async with tenant.shard():
         await twins.apply(manifests)
         for _ in range(STEPS):
