@@ -133,7 +133,8 @@ class Applier:
     async def _try(self, live: Obj, body: Obj, removed: Collection[Path]) -> Obj:
         """A dry run of what an apply would make if it also removed these. Empty if that is invalid."""
         schema = await self.schema()
-        target = fieldpaths.merged(fieldpaths.without(live, schema, removed), without_nulls(body), schema)
+        sent = without_duplicates(without_nulls(body), schema, [])
+        target = fieldpaths.merged(fieldpaths.without(live, schema, removed), sent, schema)
         changes = [{"op": "remove", "path": f"/{name}"} for name in live if name not in target]
         changes += [{"op": "add", "path": f"/{name}", "value": part} for name, part in target.items()]
         try:

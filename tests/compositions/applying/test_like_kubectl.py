@@ -149,6 +149,13 @@ async def test_a_custom_resources_field_can_be_emptied(tenant, gadgets, field, f
         assert (await tenant.get("g", GADGET))["spec"] == ({} if empty is None else {field: empty})
 
 
+async def test_repeated_items_do_not_keep_a_field_from_being_emptied(tenant, gadgets):
+    async with tenant.shard():
+        await apply(tenant, custom(GADGET, "g", spec={"budget": {"min": 1}}))
+        await apply(tenant, custom(GADGET, "g", spec={"budget": {}, "routes": [{"name": "a"}] * 2}))
+    assert (await tenant.get("g", GADGET))["spec"] == {"budget": {}, "routes": [{"name": "a"}]}
+
+
 async def test_a_manifest_moves_to_a_version_with_another_field(tenant, gadgets):
     async with tenant.shard():
         await apply(tenant, custom(GADGET, "g", spec={"size": 1}))
