@@ -87,7 +87,8 @@ async def test_gaining_lists_only_the_new_partition_and_replays_nothing(observed
         return [r.uri for r in requests(plane, since) if (r.namespace, r.verb) == (namespace, "list")]
 
     (listed,) = await eventually(lists)
-    assert "002" in listed.split("&")[0] and "001" not in listed.split("&")[0]
+    selector = listed.partition("?")[2].split("&")[0]
+    assert "002" in selector and "001" not in selector
 
 
 async def test_dropping_forgets_a_partition_and_hears_no_more_of_it(observed, namespace):

@@ -1,6 +1,7 @@
 """What a shard keeps for a kind goes when the kind does, or when nothing uses it any more."""
 
 import gc
+import logging
 
 import pytest
 
@@ -24,7 +25,9 @@ def watches(kind):
 
 
 @pytest.fixture
-async def tenant(plane, client, namespace, monkeypatch):
+async def tenant(plane, client, namespace, monkeypatch, caplog):
+    # pytest keeps each record, and a warning's error would keep the watch that raised it.
+    caplog.set_level(logging.ERROR)
     for module in (inventory, inputs):
         monkeypatch.setattr(module, "IDLE_SECONDS", 0.3, raising=False)
     monkeypatch.setattr(discovery, "REMEMBER_SECONDS", 0, raising=False)

@@ -244,7 +244,7 @@ async def test_a_plugin_that_hangs_is_ended(cluster_for, plugin, monkeypatch):
         ({"auth-provider": {"name": "oidc"}}, {}, "log in again"),
         ({}, {"certificate-authority-data": "aHVzaA=="}, "not a PEM certificate"),
         ({}, {"tls-server-name": "a..b"}, "tls-server-name is not"),
-        ({}, {"proxy-url": "socks5://ann:hush@127.0.0.1"}, "proxy-url must be"),
+        ({}, {"proxy-url": "socks4://ann:hush@127.0.0.1"}, "proxy-url must be"),
     ],
 )
 async def test_unusable_credentials_are_explained_and_not_quoted(cluster_for, user, server, message):
