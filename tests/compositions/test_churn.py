@@ -82,7 +82,7 @@ async def test_compositions_converge_after_edits_deletions_and_crashes_at_any_mo
         await churn.edit_input(name)
         await churn.edit(name)
     for crashes_left in reversed(range(4)):
-        async with tenant.shard(desk=generous_desk(most=2)) as engine:
+        async with tenant.shard(deletion_brake=False, desk=generous_desk(most=2)) as engine:
             for _ in range(10):
                 await churn.step()
             if not crashes_left:
