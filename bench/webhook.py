@@ -12,7 +12,7 @@ import orjson
 
 from fleet.kube.client import Client
 from fleet.kube.kinds import Kind, Obj
-from fleet.local.pki import Authority, write_private
+from fleet.local.pki import LOOPBACK, Authority, write_private
 
 _GROUP = "admissionregistration.k8s.io"
 CONFIGURATION = Kind(
@@ -56,7 +56,9 @@ async def hanging_webhook(
     """For writes of that kind in those namespaces. The server gives up on it after `seconds`."""
     authority, webhook = Authority(folder, "webhook"), HangingWebhook()
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(write_private(folder / "webhook.pem", b"".join(authority.issue("hook", server=True))))
+    tls.load_cert_chain(
+        write_private(folder / "webhook.pem", b"".join(authority.issue("hook", hosts=LOOPBACK)))
+    )
     server = await asyncio.start_server(webhook.serve, "127.0.0.1", 0, ssl=tls)
     name, port = f"hangs-{uuid4().hex[:8]}.fleet.example", server.sockets[0].getsockname()[1]
     rule = {"apiGroups": [kind.group], "apiVersions": ["*"], "resources": [kind.plural]}

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from fleet.errors import UserError
-from fleet.local.pki import Authority, kept_key, write_private
+from fleet.local.pki import LOOPBACK, Authority, kept_key, write_private
 
 CONTROLLER_MANAGER_USER = "system:kube-controller-manager"
 
@@ -63,7 +63,7 @@ class Folder:
         self.audit_policy = write_private(self.logs / "audit-policy.json", json.dumps(_AUDIT_POLICY).encode())
 
     def _identity(self, authority: Authority, name: str) -> Path:
-        return write_private(self.pki / f"{name}.pem", b"".join(authority.issue(name, server=True)))
+        return write_private(self.pki / f"{name}.pem", b"".join(authority.issue(name, hosts=LOOPBACK)))
 
     def last_port(self) -> int | None:
         """The API server's port of last time. Using it again keeps copies of the kubeconfig working."""

@@ -4,7 +4,7 @@ import os
 import tempfile
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
-from ipaddress import IPv4Address
+from ipaddress import ip_address
 from pathlib import Path
 
 from cryptography import x509
@@ -14,7 +14,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from fleet.errors import UserError
 
-_LOOPBACK = x509.SubjectAlternativeName([x509.DNSName("localhost"), x509.IPAddress(IPv4Address("127.0.0.1"))])
+LOOPBACK = ("localhost", "127.0.0.1")
 
 
 def write_private(path: Path, data: bytes) -> Path:
@@ -61,16 +61,18 @@ class Authority:
         lasts = certificate.not_valid_after_utc > datetime.now(UTC) + timedelta(days=365)
         return lasts and certificate.public_key() == self._key.public_key()
 
-    def issue(self, user: str, groups: Sequence[str] = (), *, server: bool = False) -> tuple[bytes, bytes]:
-        """A client's certificate and key, as PEM. With `server` it can also serve on loopback."""
+    def issue(
+        self, user: str, groups: Sequence[str] = (), *, hosts: Sequence[str] = ()
+    ) -> tuple[bytes, bytes]:
+        """A client's certificate and key, as PEM. It can also serve as these `hosts`."""
         key = ec.generate_private_key(ec.SECP256R1())
         subject = [x509.NameAttribute(NameOID.ORGANIZATION_NAME, group) for group in groups]
         subject.append(x509.NameAttribute(NameOID.COMMON_NAME, user))
         builder = self._builder(x509.Name(subject), key, authority=False)
         usages = [ExtendedKeyUsageOID.CLIENT_AUTH]
-        if server:
+        if hosts:
             usages.append(ExtendedKeyUsageOID.SERVER_AUTH)
-            builder = builder.add_extension(_LOOPBACK, critical=False)
+            builder = builder.add_extension(x509.SubjectAlternativeName(map(_host, hosts)), critical=False)
         builder = builder.add_extension(x509.ExtendedKeyUsage(usages), critical=False)
         return builder.sign(self._key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM), _pem(key)
 
@@ -103,6 +105,10 @@ class Authority:
                 x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key()), critical=False
             )
         )
+
+
+def _host(name: str) -> x509.GeneralName:
+    return x509.IPAddress(ip_address(name)) if name[0].isdigit() else x509.DNSName(name)
 
 
 def _pem(key: ec.EllipticCurvePrivateKey) -> bytes:

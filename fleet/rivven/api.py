@@ -8,7 +8,9 @@ from fleet import Condition, Model, Resource
 
 Obj = dict[str, Any]
 
-BROKER_PORT, RAFT_PORT, HEALTH_PORT, METRICS_PORT = 9092, 9093, 9094, 9090
+BROKER_PORT, RAFT_PORT, ADMIN_PORT = 9092, 9093, 9094
+"""The last serves the probes, the metrics and Raft's requests."""
+MOST_REPLICAS = 100
 
 
 class ClusterPhase(StrEnum):
@@ -77,7 +79,7 @@ class Tls(Model):
 
 class MetricsSpec(Model):
     enabled: bool = True
-    port: int = METRICS_PORT
+    port: int = 9090
 
 
 class DisruptionBudget(Model):
@@ -96,8 +98,8 @@ class Probe(Model):
 
 
 class ClusterSpec(Model):
-    replicas: int = 3
-    version: str = "0.0.1"
+    replicas: int = 1
+    version: str = ""
     image: str = ""
     image_pull_policy: str = "IfNotPresent"
     image_pull_secrets: list[str] = []

@@ -2,8 +2,9 @@
 
 import msgspec
 
-from fleet.rivven.api import BROKER_PORT, HEALTH_PORT, METRICS_PORT, RAFT_PORT, ClusterSpec, Obj, Probe
+from fleet.rivven.api import ADMIN_PORT, BROKER_PORT, RAFT_PORT, ClusterSpec, Obj, Probe
 from fleet.rivven.naming import child_name
+from fleet.rivven.releases import image
 
 TOKEN_KEY = "token"
 
@@ -29,12 +30,11 @@ def pod_spec(name: str, spec: ClusterSpec, seed_ip: str) -> Obj:
         volumes[_CERTS] = {"name": "tls", "secret": {"secretName": spec.tls.cert_secret_name}}
         if spec.tls.ca_secret_name:
             volumes[_CA] = {"name": "ca", "secret": {"secretName": spec.tls.ca_secret_name}}
-    ports = {"broker": BROKER_PORT, "raft": RAFT_PORT, "health": HEALTH_PORT}
-    if spec.metrics.enabled:
-        ports["metrics"] = metrics_port(spec)
+    ports = {"broker": BROKER_PORT, "raft": RAFT_PORT, "metrics": ADMIN_PORT}
+    health = {"path": "/health", "port": ADMIN_PORT, "scheme": "HTTPS" if spec.tls.enabled else "HTTP"}
     container = {
         "name": "rivven",
-        "image": spec.image or f"ghcr.io/hupe1980/rivven:{spec.version}",
+        "image": image(spec),
         "imagePullPolicy": spec.image_pull_policy,
         "ports": [{"name": port, "containerPort": number} for port, number in ports.items()],
         "env": _environment(name, spec, seed_ip),
@@ -43,8 +43,9 @@ def pod_spec(name: str, spec: ClusterSpec, seed_ip: str) -> Obj:
             *({"name": volume["name"], "mountPath": path} for path, volume in volumes.items()),
         ],
         "resources": spec.resources,
-        "livenessProbe": _probe(spec.liveness_probe),
-        "readinessProbe": _probe(spec.readiness_probe),
+        # /health fails without a leader, and a restart brings none.
+        "livenessProbe": _probe(spec.liveness_probe, tcpSocket={"port": ADMIN_PORT}),
+        "readinessProbe": _probe(spec.readiness_probe, httpGet=health),
         "securityContext": _given_or(spec.container_security_context, _container_security(spec)),
     }
     return {
@@ -62,11 +63,6 @@ def pod_spec(name: str, spec: ClusterSpec, seed_ip: str) -> Obj:
     }
 
 
-def metrics_port(spec: ClusterSpec) -> int:
-    """In the Pod, where two listeners cannot share a port."""
-    return METRICS_PORT if spec.metrics.port == HEALTH_PORT else spec.metrics.port
-
-
 def _given_or(given: Obj | None, default: Obj) -> Obj:
     return default if given is None else given
 
@@ -78,11 +74,9 @@ def _container_security(spec: ClusterSpec) -> Obj:
     }
 
 
-def _probe(probe: Probe) -> Obj | None:
+def _probe(probe: Probe, **handler: Obj) -> Obj | None:
     settings: Obj = msgspec.to_builtins(probe)
-    return (
-        settings | {"httpGet": {"path": "/health", "port": HEALTH_PORT}} if settings.pop("enabled") else None
-    )
+    return settings | handler if settings.pop("enabled") else None
 
 
 def _environment(name: str, spec: ClusterSpec, seed_ip: str) -> list[Obj]:
@@ -101,7 +95,6 @@ def _environment(name: str, spec: ClusterSpec, seed_ip: str) -> list[Obj]:
         "RIVVEN_RAFT_ELECTION_MIN_MS": config.raft_election_timeout_ms,
         "RIVVEN_RAFT_ELECTION_MAX_MS": 2 * config.raft_election_timeout_ms,
         "RIVVEN_METRICS": spec.metrics.enabled,
-        "RIVVEN_METRICS_BIND": f"0.0.0.0:{metrics_port(spec)}",
         "RIVVEN_TLS_ENABLED": tls.enabled,
     }
     if tls.enabled:

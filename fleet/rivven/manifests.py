@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import yaml
 from msgspec.structs import asdict
 
-from fleet.rivven.api import BROKER_PORT, RAFT_PORT, ClusterSpec, Obj
-from fleet.rivven.broker import TOKEN_KEY, metrics_port, pod_spec
+from fleet.rivven.api import ADMIN_PORT, BROKER_PORT, RAFT_PORT, ClusterSpec, Obj
+from fleet.rivven.broker import TOKEN_KEY, pod_spec
 from fleet.rivven.naming import child_name, labels, selector
 from fleet.rivven.validation import amount
 
@@ -31,7 +31,7 @@ class Manifests:
     def service(self) -> Obj:
         ports = [_port("broker", BROKER_PORT)]
         if self.spec.metrics.enabled:
-            ports.append(_port("metrics", self.spec.metrics.port) | {"targetPort": metrics_port(self.spec)})
+            ports.append(_port("metrics", self.spec.metrics.port) | {"targetPort": ADMIN_PORT})
         return self._service("", ports)
 
     def token_secret(self, token: str) -> Obj:

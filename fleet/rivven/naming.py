@@ -3,10 +3,16 @@
 import re
 
 MANAGER = "rivven-operator"
+VERSION_LABEL = "app.kubernetes.io/version"
 
 
 def child_name(cluster: str, suffix: str = "") -> str:
     return f"rivven-{cluster}-{suffix}" if suffix else f"rivven-{cluster}"
+
+
+def broker_host(cluster: str, namespace: str, ordinal: int) -> str:
+    """Without the cluster's domain, which a Pod's resolver adds."""
+    return f"{child_name(cluster, str(ordinal))}.{child_name(cluster, 'headless')}.{namespace}.svc"
 
 
 def selector(cluster: str) -> dict[str, str]:
@@ -17,7 +23,7 @@ def labels(cluster: str, version: str) -> dict[str, str]:
     return selector(cluster) | {
         "app.kubernetes.io/component": "broker",
         "app.kubernetes.io/managed-by": MANAGER,
-        "app.kubernetes.io/version": version,
+        VERSION_LABEL: version,
     }
 
 

@@ -1,29 +1,41 @@
 """Runs a RivvenCluster, and clears up after one."""
 
+import base64
 import secrets
+import time
+
+from msgspec.structs import replace
 
 from fleet import ApiError, Context, Controller, NotOwned, PermanentError
-from fleet.rivven.api import Obj, RivvenCluster
+from fleet.rivven import releases
+from fleet.rivven.api import MOST_REPLICAS, ClusterSpec, Obj, RivvenCluster
+from fleet.rivven.broker import TOKEN_KEY
+from fleet.rivven.broker_client import BrokerClient
 from fleet.rivven.manifests import Manifests, keep_storage
-from fleet.rivven.naming import MANAGER, child_name, is_claim_of, selector
-from fleet.rivven.spec import read_spec
+from fleet.rivven.naming import MANAGER, VERSION_LABEL, child_name, is_claim_of, selector
+from fleet.rivven.spec import Findings, read_spec
 from fleet.rivven.status import report
+from fleet.rivven.survey import Survey, is_needed, survey
 from fleet.rivven.validation import LONGEST_NAME
 
 KEEP_VOLUMES = "fleet.reconciler/keep-volumes"
 
-_STATEFUL_SET, _CLAIM = "apps/v1/StatefulSet", "v1/PersistentVolumeClaim"
+_STATEFUL_SET, _CLAIM, _POD = "apps/v1/StatefulSet", "v1/PersistentVolumeClaim", "v1/Pod"
 _FIXED_STORAGE = "storage cannot change once the StatefulSet exists, so the old settings stay"
+_SURVEY_SECONDS = 10
 
 
 async def reconcile(cluster: RivvenCluster, ctx: Context) -> None:
     name = cluster.metadata.name
-    spec, findings = read_spec(name, cluster.spec)
     live = await ctx.get(_STATEFUL_SET, child_name(name))
     brokers = live if _controls(cluster, live) else None
-    if findings.faults:
-        message = f"invalid spec: {'; '.join(findings.faults)}"
-        report(cluster, ctx, brokers, spec.replicas, [message, *findings.warnings.values()], "InvalidSpec")
+    spec, findings = await _read_spec(cluster, ctx, live)
+    failure, message = "InvalidSpec", f"invalid spec: {'; '.join(findings.faults)}"
+    if not findings.faults:
+        failure, message = "Unsupported", "; ".join(releases.unsupported(spec))
+    found = Survey(spec.replicas)
+    if message:
+        report(cluster, ctx, brokers, spec.replicas, found, [message, *findings.warnings.values()], failure)
         raise PermanentError(message)
     manifests = Manifests(name, spec)
     claims, as_wanted = keep_storage(manifests.claim_templates(), live)
@@ -32,27 +44,64 @@ async def reconcile(cluster: RivvenCluster, ctx: Context) -> None:
         if warning not in (cluster.status.message or ""):
             ctx.event(reason, warning, warning=True)
     try:
-        brokers = await _apply(ctx, manifests, claims)
+        seed_ip, token_uid, token = await _apply_surroundings(ctx, manifests)
+        found = await survey(spec, await _client(cluster, ctx, spec, token))
+        sized = Manifests(name, replace(spec, replicas=found.replicas))
+        brokers = await ctx.apply(sized.stateful_set(claims, seed_ip, token_uid))
+        if spec.pod_disruption_budget.enabled:
+            await ctx.apply(manifests.disruption_budget())
     except Exception as error:
         failure, problem = _diagnose(error)
-        report(cluster, ctx, brokers, spec.replicas, [problem, *warnings.values()], failure)
+        if is_needed(spec):
+            found.pending = found.pending or {"Unknown": "the brokers' state is not known"}
+        report(cluster, ctx, brokers, spec.replicas, found, [problem, *warnings.values()], failure)
         raise
-    report(cluster, ctx, brokers, spec.replicas, list(warnings.values()))
+    report(cluster, ctx, brokers, spec.replicas, found, list(warnings.values()))
+    if is_needed(spec):
+        # No event tells of an election. The longer the status has stood, the less likely one is.
+        changed = None if ctx.status_changed else cluster.status.last_updated
+        ctx.requeue(min(1 + (abs(time.time() - changed.timestamp()) if changed else 0), _SURVEY_SECONDS))
 
 
-async def _apply(ctx: Context, manifests: Manifests, claims: list[Obj]) -> Obj:
-    """Returns the StatefulSet."""
+async def _read_spec(cluster: RivvenCluster, ctx: Context, live: Obj | None) -> tuple[ClusterSpec, Findings]:
+    """What the spec leaves open stays as it runs, also if someone has deleted the StatefulSet."""
+    name = cluster.metadata.name
+    if live:
+        variables = live["spec"]["template"]["spec"]["containers"][0].get("env", ())
+        clustered = {"name": "RIVVEN_MODE", "value": "cluster"} in variables
+    else:
+        live = await ctx.get("v1/Service", child_name(name))
+        clustered = await ctx.get("v1/Service", child_name(name, "seed")) is not None
+    version = live["metadata"].get("labels", {}).get(VERSION_LABEL, "") if live else ""
+    return read_spec(name, cluster.spec, running_version=version, clustered=clustered)
+
+
+async def _apply_surroundings(ctx: Context, manifests: Manifests) -> tuple[str, str, str]:
+    """Returns the seed's IP address, the uid of the token's Secret and the token, if there are any."""
     await ctx.apply(manifests.config_map())
     await ctx.apply(manifests.headless_service())
     await ctx.apply(manifests.service())
-    seed_ip = token_uid = ""
-    if manifests.spec.replicas > 1:
-        token_uid = (await ctx.create(manifests.token_secret(secrets.token_hex(32))))["metadata"]["uid"]
-        seed_ip = (await ctx.apply(manifests.seed_service()))["spec"]["clusterIP"]
-    brokers = await ctx.apply(manifests.stateful_set(claims, seed_ip, token_uid))
-    if manifests.spec.pod_disruption_budget.enabled:
-        await ctx.apply(manifests.disruption_budget())
-    return brokers
+    if manifests.spec.replicas == 1:
+        return "", "", ""
+    secret = await ctx.create(manifests.token_secret(secrets.token_hex(32)))
+    token = base64.b64decode(secret.get("data", {}).get(TOKEN_KEY, "")).decode(errors="replace").strip()
+    return (await ctx.apply(manifests.seed_service()))["spec"]["clusterIP"], secret["metadata"]["uid"], token
+
+
+async def _client(cluster: RivvenCluster, ctx: Context, spec: ClusterSpec, token: str) -> BrokerClient:
+    meta = cluster.metadata
+    ordinals = {child_name(meta.name, str(ordinal)): ordinal for ordinal in range(MOST_REPLICAS)}
+    pods = await ctx.list(_POD, labels=_labels(meta.name)) if is_needed(spec) else []
+    ips = {
+        ordinals[pod["metadata"]["name"]]: pod["status"]["podIP"]
+        for pod in pods
+        if pod["metadata"]["name"] in ordinals and pod["status"].get("podIP")
+    }
+    return BrokerClient(meta.name, meta.namespace, ips, spec.tls.enabled, token)
+
+
+def _labels(name: str) -> str:
+    return ",".join(f"{key}={value}" for key, value in selector(name).items())
 
 
 def _diagnose(error: Exception) -> tuple[str, str]:
@@ -76,8 +125,7 @@ async def cleanup(cluster: RivvenCluster, ctx: Context) -> None:
         if not _controls(cluster, brokers):
             return  # The claims of that name are this StatefulSet's, which lives on.
         await ctx.delete(brokers)  # First, or it would make the claims of its pending Pods anew.
-    labels = ",".join(f"{key}={value}" for key, value in selector(meta.name).items())
-    for claim in await ctx.list(_CLAIM, labels=labels):
+    for claim in await ctx.list(_CLAIM, labels=_labels(meta.name)):
         if is_claim_of(meta.name, claim["metadata"]["name"]):
             await ctx.delete(claim)
 
@@ -92,7 +140,7 @@ controller = Controller(
     reconcile,
     cleanup=cleanup,
     owns=["v1/ConfigMap", "v1/Service", "v1/Secret", _STATEFUL_SET, "policy/v1/PodDisruptionBudget"],
-    needs={_CLAIM: ["list", "delete"]},
+    needs={_CLAIM: ["list", "delete"], _POD: ["list"]},
     name=MANAGER,
     finalizer="rivven.hupe1980.github.io/cluster-finalizer",
     resync=300,

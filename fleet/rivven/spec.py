@@ -7,7 +7,8 @@ import msgspec
 from msgspec.structs import fields, replace
 
 from fleet import Model
-from fleet.rivven.api import HEALTH_PORT, METRICS_PORT, ClusterSpec, Obj
+from fleet.rivven import releases
+from fleet.rivven.api import ClusterSpec, Obj
 from fleet.rivven.field_aliases import without_aliases
 from fleet.rivven.naming import selector
 from fleet.rivven.validation import faults_of
@@ -24,11 +25,17 @@ class Findings:
     """By the reason of their Event."""
 
 
-def read_spec(name: str, written: Obj) -> tuple[ClusterSpec, Findings]:
-    """The Spec may be used only if there are no faults."""
+def read_spec(
+    name: str, written: Obj, *, running_version: str = "", clustered: bool = False
+) -> tuple[ClusterSpec, Findings]:
+    """The spec may be used only if there are no faults. No default changes the brokers that exist."""
     written, faults = without_aliases(written)
     findings, unknown = Findings(faults), list[str]()
     spec = _read(ClusterSpec, written, "", faults, unknown)
+    if clustered and written.get("replicas") is None:
+        spec = replace(spec, replicas=3)
+    if written.get("version") is None:
+        spec = replace(spec, version=running_version or releases.default_version(spec.replicas))
     config = written.get("config")
     unset = not isinstance(config, dict) or config.get("defaultReplicationFactor") is None
     if unset and spec.config.default_replication_factor > spec.replicas >= 1:
@@ -41,11 +48,8 @@ def read_spec(name: str, written: Obj) -> tuple[ClusterSpec, Findings]:
         more = f" and {len(ignored) - _MOST_NAMED} more" if len(ignored) > _MOST_NAMED else ""
         ignored.sort(key=lambda path: not path.startswith("tls."))
         findings.warnings["IgnoredFields"] = f"ignored: {', '.join(ignored[:_MOST_NAMED])}{more}"
-    if spec.metrics.enabled and spec.metrics.port == HEALTH_PORT:
-        findings.warnings["MetricsPort"] = (
-            f"the broker's own API has port {HEALTH_PORT}, so Pods serve metrics on {METRICS_PORT}, "
-            f"and only the Service on {HEALTH_PORT}"
-        )
+    if not faults:
+        findings.warnings.update(releases.caveats(spec))
     return spec, findings
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from fractions import Fraction
 
 from fleet import parse_quantity
-from fleet.rivven.api import BROKER_PORT, RAFT_PORT, ClusterSpec, DisruptionBudget, Probe, Tls
+from fleet.rivven.api import BROKER_PORT, MOST_REPLICAS, RAFT_PORT, ClusterSpec, DisruptionBudget, Probe, Tls
 
 LONGEST_NAME = 45
 """A Pod has a label of `rivven-NAME`, a dash and a hash of ten, and a label holds 63 characters."""
@@ -20,7 +20,7 @@ _ACCESS_MODES = ("ReadWriteOnce", "ReadOnlyMany", "ReadWriteMany", "ReadWriteOnc
 def faults_of(name: str, spec: ClusterSpec) -> Iterator[str]:
     if len(name) > LONGEST_NAME or "." in name:
         yield f"the name must have at most {LONGEST_NAME} characters and no dot"
-    yield from _within("replicas", spec.replicas, 1, 100)
+    yield from _within("replicas", spec.replicas, 1, MOST_REPLICAS)
     if not _matches(_LABEL, spec.version):
         yield "version must be a valid label value, such as 1.2.3"
     if spec.image_pull_policy not in _PULL_POLICIES:

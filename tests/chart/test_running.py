@@ -20,6 +20,7 @@ from fleet.kube.install import apply_all
 from fleet.kube.kinds import CONFIG_MAP, LEASE, NAMESPACE, SECRET, Kind
 from support import flux
 from support.audit import requests
+from support.brokers import brokers
 from support.chart import ALL_CONTROLLERS, MONITORING, ROOT, Release, render, restricted_namespace
 from support.fleet import fleet
 from support.kubelet import Kubelet, kubelet
@@ -177,12 +178,12 @@ async def test_rivven_has_the_rights_that_it_needs(installed):
 
     async def runs(replicas):
         status = (await tenant.get("events", RIVVEN)).get("status", {})
-        brokers = (await tenant.get("rivven-events", STATEFUL_SET) or {}).get("status")
+        counts = (await tenant.get("rivven-events", STATEFUL_SET) or {}).get("status")
         seen = status.get("phase"), status.get("readyReplicas")
-        assert seen == ("Running", replicas), f"{status}, with a StatefulSet at {brokers}"
+        assert seen == ("Running", replicas), f"{status}, with a StatefulSet at {counts}"
         return True
 
-    async with hollow_node(installed.client, tenant.namespace):
+    async with hollow_node(installed.client, tenant.namespace), brokers(installed.client, tenant.namespace):
         await tenant.put(cluster | {"spec": {"replicas": 2}}, RIVVEN)
         await until(lambda: runs(2))
         assert await tenant.get("rivven-events-cluster", SECRET)

@@ -15,7 +15,7 @@ from fleet.flux.controller import Flux
 from fleet.flux.options import FluxOptions
 from fleet.flux.webhook import PATH, answer, serve_webhook
 from fleet.kube.client import connect
-from fleet.local.pki import Authority
+from fleet.local.pki import LOOPBACK, Authority
 from support.flux import MAKES_TENANT, install_certificate, release
 
 HOMES = {name: Home(name, n, False) for name, n in {"tenant-a": 2, "tenant-a-b": 1, "tenant-new": -1}.items()}
@@ -75,7 +75,7 @@ async def test_a_certificate_is_kept_until_its_successor_is_whole(serving, tmp_p
     old, new = Authority(tmp_path, "old"), Authority(tmp_path, "new")
     body = json.dumps(review(release("tenant-a", "app")))
     async with serving(old) as port:
-        certificate, key = new.issue("webhook", server=True)
+        certificate, key = new.issue("webhook", hosts=LOOPBACK)
         (tmp_path / "tls.crt").write_bytes(certificate)
         assert await post(port, old, body) == 200
         (tmp_path / "tls.key").unlink()

@@ -17,6 +17,7 @@ from fleet.kube.errors import NotFound
 from fleet.kube.install import apply_all
 from fleet.kube.kinds import LEASE
 from fleet.rivven import controller
+from support.brokers import brokers
 from support.fleet import Fleet, fleet
 from support.node import hollow_node, service_account
 
@@ -24,6 +25,7 @@ API_VERSION = "rivven.hupe1980.github.io/v1alpha1"
 KIND, SET, BUDGET = f"{API_VERSION}/RivvenCluster", "apps/v1/StatefulSet", "policy/v1/PodDisruptionBudget"
 MAP, CLAIM = "v1/ConfigMap", "v1/PersistentVolumeClaim"
 DELETE_VOLUMES = {"metadata": {"annotations": {"fleet.reconciler/keep-volumes": "false"}}}
+MENDED = "example.com/mended-rivvend"
 MANAGED_BY = "app.kubernetes.io/managed-by"
 
 
@@ -35,6 +37,7 @@ def cluster(cluster):
 
 def rivven(name, namespace=None, **spec):
     metadata = {"name": name, "namespace": namespace}
+    spec = {"replicas": 3} | spec
     return {"apiVersion": API_VERSION, "kind": "RivvenCluster", "metadata": metadata, "spec": spec}
 
 
@@ -76,7 +79,10 @@ async def test_the_phases_follow_the_pods(cluster, client):
         return asyncio.to_thread(status, cluster, "c", phase=phase, **wanted)
 
     await service_account(client, cluster.namespace)
-    async with hollow_node(client, cluster.namespace, lambda pod: False) as node:
+    async with (
+        hollow_node(client, cluster.namespace, lambda pod: False) as node,
+        brokers(client, cluster.namespace),
+    ):
         cluster.apply(rivven("c"))
         provisioning = await reaches("Provisioning", replicas=3, brokerEndpoints=[])
         assert conditions(provisioning) == {
@@ -90,7 +96,7 @@ async def test_the_phases_follow_the_pods(cluster, client):
             "Available": ("True", "AtLeastOneReplicaReady", ""),
         }
         last = f"rivven-c-2.rivven-c-headless.{cluster.namespace}.svc.cluster.local:9092"
-        assert running["brokerEndpoints"][2:] == [last] and "leader" not in running
+        assert running["brokerEndpoints"][2:] == [last] and running["leader"] == "rivven-c-0"
 
         old = cluster.get(SET, "rivven-c")["status"]["currentRevision"]
         node.ready_when(lambda pod: pod["metadata"]["labels"]["controller-revision-hash"] == old)
@@ -100,6 +106,66 @@ async def test_the_phases_follow_the_pods(cluster, client):
         await reaches("Running", updatedReplicas=3)
         node.ready_when(lambda pod: pod["metadata"]["name"] != "rivven-c-1")
         await reaches("Degraded", readyReplicas=2)
+
+
+async def test_ready_brokers_run_only_with_a_leader_and_a_voter_keeps_its_pod(cluster, client):
+    def reaches(phase, **wanted):
+        return asyncio.to_thread(status, cluster, "c", phase=phase, **wanted)
+
+    await service_account(client, cluster.namespace)
+    async with hollow_node(client, cluster.namespace), brokers(client, cluster.namespace) as raft:
+        raft.electing = False
+        cluster.apply(rivven("c", image=MENDED))
+        leaderless = await reaches("Degraded", readyReplicas=3, message="the brokers have no leader")
+        assert [each[:2] for each in conditions(leaderless).values()] == [("False", "NoLeader")] * 2
+        assert "leader" not in leaderless
+        assert (
+            raft.members["c"]["rivven-c-2"]
+            == f"http://rivven-c-2.rivven-c-headless.{cluster.namespace}.svc:9094"
+        )
+
+        cluster.apply(rivven("c", image=MENDED, replicas=2))
+        assert "all 3 stay" in (await reaches("Degraded"))["message"]
+        assert cluster.get(SET, "rivven-c")["spec"]["replicas"] == 3
+        raft.electing = True
+        await reaches("Running", replicas=2, leader="rivven-c-0")
+        cluster.apply(rivven("c", image=MENDED))
+        await reaches("Running", replicas=3)
+        assert raft.posts == ["bootstrap", "change-membership", "add-learner", "change-membership"]
+
+
+async def test_a_cluster_that_asks_for_tls_never_runs_in_plain_text(cluster, client):
+    tls = {"replicas": 1, "tls": {"enabled": True, "certSecretName": "certificate"}}
+    cluster.apply(rivven("published", **tls))
+    assert conditions(status(cluster, "published", phase="Failed"))["Ready"][1] == "Unsupported"
+    assert children(cluster) == {}
+
+    await service_account(client, cluster.namespace)
+    async with hollow_node(client, cluster.namespace):
+        cluster.apply(rivven("c", image=MENDED, **tls))
+        unseen = await asyncio.to_thread(status, cluster, "c", readyReplicas=1)
+        assert (unseen["phase"], conditions(unseen)["Ready"][1]) == ("Degraded", "TlsUnverified")
+        async with brokers(client, cluster.namespace) as running:
+            running.built_with_tls = False
+            failed = await asyncio.to_thread(status, cluster, "c", phase="Failed")
+            assert conditions(failed)["Ready"][1] == "PlainText"
+            running.built_with_tls = True
+            cluster.apply(rivven("c", image=f"{MENDED}-with-tls", **tls))
+            await asyncio.to_thread(status, cluster, "c", phase="Running")
+
+
+def test_what_the_spec_leaves_open_stays_as_it_runs(cluster):
+    def runs():
+        spec = cluster.wait(SET, "rivven-c", lambda obj: True)["spec"]
+        return spec["replicas"], spec["template"]["spec"]["containers"][0]["image"]
+
+    cluster.apply(rivven("c", version="0.0.2"))
+    status(cluster, "c")
+    cluster.patch(KIND, "c", {"spec": {"version": None, "replicas": None}})
+    status(cluster, "c")
+    assert runs() == (3, "ghcr.io/hupe1980/rivvend:0.0.2")
+    cluster.delete(SET, "rivven-c")
+    assert runs() == (3, "ghcr.io/hupe1980/rivvend:0.0.2")
 
 
 def test_children_come_in_order_and_go_when_they_are_switched_off(cluster):
@@ -145,12 +211,16 @@ def test_children_come_in_order_and_go_when_they_are_switched_off(cluster):
 async def test_the_published_examples_run_and_then_cause_no_write(cluster, client, upstream):
     for account in ("default", "rivven-broker"):
         await service_account(client, cluster.namespace, account)
-    async with hollow_node(client, cluster.namespace):
+    async with hollow_node(client, cluster.namespace), brokers(client, cluster.namespace):
         for file in ("cluster-basic.yaml", "cluster-production.yaml"):
             example = yaml.safe_load((upstream / "rivven" / file).read_text())
             name, replicas = example["metadata"]["name"], example["spec"]["replicas"]
             cluster.apply(rivven(name, **example["spec"]))
             await asyncio.to_thread(status, cluster, name, phase="Running", updatedReplicas=replicas)
+        await asyncio.to_thread(check_the_published_examples, cluster)
+
+
+def check_the_published_examples(cluster):
     assert len(children(cluster)) == 14
     ignored = cluster.event("production-cluster", "IgnoredFields")
     assert all(
@@ -168,7 +238,7 @@ async def test_the_published_examples_run_and_then_cause_no_write(cluster, clien
     assert {mounted[env[f"RIVVEN_TLS_{part}"].rpartition("/")[0]] for part in ("CERT", "KEY", "CA")} == {
         "rivven-tls"
     }
-    assert env["RIVVEN_METRICS_BIND"] == "0.0.0.0:9090"
+    assert pod["containers"][0]["readinessProbe"]["httpGet"]["scheme"] == "HTTPS"
 
     cluster.stop()
     since, before = time.time(), count("reconciliations_total")
@@ -218,7 +288,7 @@ def test_each_invalid_spec_gives_its_message_and_no_child(cluster):
     cluster.delete(KIND, "x" * 70)
     cluster.wait_gone(KIND, "x" * 70)
 
-    cluster.apply(rivven("c0", replicas=3))
+    cluster.apply(rivven("c0", image=MENDED))
     assert "message" not in status(cluster, "c0", phase="Provisioning")
     since = time.time()
     cluster.apply(rivven("c0", replicas=0, pdb={"enabled": False}))

@@ -6,13 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fleet.rivven.manifests import Manifests, keep_storage
+from fleet.rivven.releases import REPOSITORY, unsupported
 from fleet.rivven.spec import read_spec
 from fleet.rivven.status import phase
 from fleet.rivven.validation import amount
 
 
 def manifests(**written):
-    spec, findings = read_spec("c", written)
+    spec, findings = read_spec("c", {"replicas": 3} | written)
     assert findings.faults == []
     return Manifests("c", spec)
 
@@ -49,15 +50,56 @@ def test_the_defaults():
     }
     pod = template()["spec"]
     (container,) = pod["containers"]
-    assert container["image"] == "ghcr.io/hupe1980/rivven:0.0.1"
+    assert container["image"] == "ghcr.io/hupe1980/rivvend:0.0.4"
     assert container.keys().isdisjoint({"command", "args"})
-    assert container["livenessProbe"]["httpGet"] == {"path": "/health", "port": 9094}
+    assert container["readinessProbe"].pop("httpGet") == {"path": "/health", "port": 9094, "scheme": "HTTP"}
+    assert container["livenessProbe"].pop("tcpSocket") == {"port": 9094}
     assert container["readinessProbe"] == container["livenessProbe"]
+    assert [port["targetPort"] for port in manifests().service()["spec"]["ports"]] == [9092, 9094]
     assert pod["automountServiceAccountToken"] is False
     assert (
         container["securityContext"]["readOnlyRootFilesystem"] and pod["securityContext"]["runAsUser"] == 1000
     )
-    assert read_spec("c", {})[1].warnings == {}
+
+
+@pytest.mark.parametrize(
+    ("written", "running", "expected"),
+    [
+        ({}, {}, (1, "0.0.19")),
+        ({"replicas": 2}, {}, (2, "0.0.4")),
+        ({}, {"running_version": "0.0.1", "clustered": True}, (3, "0.0.1")),
+        ({"replicas": 2}, {"running_version": "0.0.19"}, (2, "0.0.19")),
+        ({"replicas": 1, "version": "0.0.7"}, {"running_version": "0.0.1", "clustered": True}, (1, "0.0.7")),
+    ],
+)
+def test_a_default_is_one_that_can_start_unless_brokers_exist(written, running, expected):
+    spec, _ = read_spec("c", written, **running)
+    assert (spec.replicas, spec.version) == expected
+
+
+TLS = {"tls": {"enabled": True, "certSecretName": "s"}}
+OPEN = {"env": [{"name": "RIVVEN_NO_REQUIRE_AUTH", "value": "true"}]}
+
+
+@pytest.mark.parametrize(
+    ("written", "refusal", "warnings"),
+    [
+        ({}, "", set()),
+        ({"replicas": 3}, "", {"ClusterMode"}),
+        ({"version": "0.0.4"}, "", {"TopicsForgotten"}),
+        ({"version": "0.0.5", "replicas": 2}, "cannot start in cluster mode", set()),
+        ({"image": f"{REPOSITORY}:0.0.22", "replicas": 2} | OPEN, "cannot start in cluster mode", set()),
+        ({"version": "0.0.20"}, "", {"NoUser"}),
+        (TLS, "plain text", set()),
+        ({"version": "0.0.23", "replicas": 3} | TLS, "", set()),
+        ({"version": "0.0.22", "image": "example.com/patched:0.0.22", "replicas": 3} | TLS, "", set()),
+        ({"image": "ghcr.io/hupe1980/rivven:latest"}, "", {"ImageNotPublished"}),
+    ],
+)
+def test_what_a_release_cannot_do_is_said(written, refusal, warnings):
+    spec, findings = read_spec("c", written)
+    assert [refusal in each for each in unsupported(spec)] == [True] * bool(refusal)
+    assert findings.warnings.keys() - {"SingleReplica"} == warnings
 
 
 def test_several_brokers_find_each_other_and_one_stands_alone():

@@ -12,7 +12,7 @@ from fleet.flux.names import DEPLOYMENT, HELM_RELEASE
 from fleet.flux.options import FluxOptions
 from fleet.kube.config import Cluster
 from fleet.kube.kinds import NAMESPACE
-from fleet.local.pki import write_private
+from fleet.local.pki import LOOPBACK, write_private
 from support.audit import requests
 from support.shard import shard
 from support.waiting import eventually
@@ -52,7 +52,7 @@ def rights(user, on_releases=("list", "watch", "patch")):
 
 
 def install_certificate(folder, authority):
-    certificate, key = authority.issue("webhook", server=True)
+    certificate, key = authority.issue("webhook", hosts=LOOPBACK)
     write_private(folder / "tls.crt", certificate)
     write_private(folder / "tls.key", key)
 

@@ -152,7 +152,14 @@ async def test_what_the_released_fleet_stored_stays_as_it_is_and_goes_on(release
             await eventually(is_sealed)
             await run.until(lambda: [wave["state"] for wave in run.status()["waves"]] == ["Halted"])
             await settled(run)
-            assert (await versions(shop), await syntheses(shop)) == before
+            # The broker is given the name that its version is published under, and its metrics' real port.
+            after = await versions(shop)
+            for mended in ((STATEFUL_SET.kind, "rivven-queue"), (SERVICE.kind, "rivven-queue")):
+                assert after[mended][0] == before[0][mended][0]
+                after[mended] = before[0][mended]
+            pod = (await shop.get("rivven-queue", STATEFUL_SET))["spec"]["template"]["spec"]
+            assert pod["containers"][0]["image"] == "ghcr.io/hupe1980/rivvend:0.0.1"
+            assert (after, await syntheses(shop)) == before
             await shop.reaches("files", "DeletionHeld")
 
             await shop.patch("source", {"data": {"password": f"{PASSWORD}-3"}})

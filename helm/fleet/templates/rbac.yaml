@@ -125,5 +125,9 @@
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [list, delete]
+  # For the brokers' addresses.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
 {{- end }}
 {{- end }}

@@ -1,0 +1,52 @@
+"""What Rivven's published releases can do. docs/rivven.md has the causes."""
+
+import re
+from collections.abc import Iterator
+
+from fleet.rivven.api import ClusterSpec
+
+REPOSITORY = "ghcr.io/hupe1980/rivvend"
+
+_MISNAMED = "ghcr.io/hupe1980/rivven"
+"""Rivven's own examples name it, but no release publishes it."""
+_LAST_TO_START_IN_CLUSTER_MODE, _LAST_WITHOUT_LOGIN, _LAST_KNOWN = 4, 19, 22
+_NO_LOGIN = "RIVVEN_NO_REQUIRE_AUTH"
+
+
+def default_version(replicas: int) -> str:
+    return f"0.0.{_LAST_TO_START_IN_CLUSTER_MODE if replicas > 1 else _LAST_WITHOUT_LOGIN}"
+
+
+def image(spec: ClusterSpec) -> str:
+    return spec.image or f"{REPOSITORY}:{spec.version}"
+
+
+def _release(spec: ClusterSpec) -> int | None:
+    """The N of 0.0.N. None for another image or a later release, which only running it can judge."""
+    found = re.fullmatch(rf"{re.escape(REPOSITORY)}:0\.0\.([0-9]{{1,2}})(@.*)?", image(spec))
+    return int(found[1]) if found and int(found[1]) <= _LAST_KNOWN else None
+
+
+def unsupported(spec: ClusterSpec) -> Iterator[str]:
+    """Why no broker may be started with this spec."""
+    if (release := _release(spec)) is None:
+        return
+    if spec.replicas > 1 and release > _LAST_TO_START_IN_CLUSTER_MODE:
+        yield f"Rivven 0.0.{release} cannot start in cluster mode, so set replicas to 1"
+    if spec.tls.enabled:
+        yield f"Rivven 0.0.{release} is built without TLS, and would serve clients in plain text"
+
+
+def caveats(spec: ClusterSpec) -> Iterator[tuple[str, str]]:
+    """Warnings, each after the reason of its Event."""
+    if re.split("[:@]", spec.image)[0] == _MISNAMED:
+        yield "ImageNotPublished", f"{_MISNAMED} is not published; the broker's image is {REPOSITORY}"
+    if (release := _release(spec)) is None:
+        return
+    name = f"Rivven 0.0.{release}"
+    if release <= _LAST_TO_START_IN_CLUSTER_MODE and spec.replicas > 1:
+        yield "ClusterMode", f"in cluster mode {name} elects no leader and takes no message; use one replica"
+    elif release <= _LAST_TO_START_IN_CLUSTER_MODE:
+        yield "TopicsForgotten", f"after a restart {name} serves a topic only once it is created again"
+    if release > _LAST_WITHOUT_LOGIN and all(variable["name"] != _NO_LOGIN for variable in spec.env):
+        yield "NoUser", f"{name} demands a login and has no user; {_NO_LOGIN}=true in env lets anyone in"
