@@ -88,6 +88,12 @@ def link(entries: Sequence[Entry]) -> None:
         if earlier := latest.get(entry.target):
             earlier.successor = entry
             entry.after.append(earlier)
+            if entry.state.ready and not (
+                earlier.state.ready or earlier.resource.patch or entry.resource.patch
+            ):
+                earlier.state = (
+                    entry.state
+                )  # Of two duplicates Eno applies one, and leaves the other pending.
         latest[entry.target] = entry
         crd = crds.get((entry.target.group, entry.target.kind))
         if crd and crd is not entry and crd.group <= entry.group:

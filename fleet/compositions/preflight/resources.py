@@ -1,7 +1,7 @@
 """Reconciles a composition's resources as a dry run, and says what would come of each."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from weakref import WeakValueDictionary
@@ -19,6 +19,7 @@ from fleet.compositions.errors import DirectiveError
 from fleet.compositions.preflight.dry_run_client import Trace, tracing
 from fleet.compositions.preflight.environment import DryRunEnv, key_of
 from fleet.compositions.preflight.findings import Prediction, PreflightReport, difference
+from fleet.compositions.slices.items import read_item
 from fleet.compositions.slices.model import Identity, Slice
 from fleet.engine import partitions
 from fleet.engine.apply.applier import Refused
@@ -47,6 +48,9 @@ class Resources:
         if len(slices) < len(found):
             return False
         reconciler, entries = await self._prepare(composition, slices)
+        if refusal := next(_refusals(entries), None):
+            key = key_of(COMPOSITION, meta)
+            self._report.add(Prediction.REFUSE, key, key, refusal)
         stages, faults = plan.applying(entries), ErrorRecorder(self._context, composition, entries)
         open_group, apply = plan.open_group(stages), partial(reconciler.apply, fresh=False, first=True)
         remove = ResourceRemover(reconciler, entries).remove
@@ -135,6 +139,16 @@ class Resources:
         if isinstance(error, NotFound):
             return ("Namespace", error.details.get("name")) in self._created
         return isinstance(error, UnknownKind) and (entry.target.group, entry.target.kind) in self._created
+
+
+def _refusals(entries: list[Entry]) -> Iterator[str]:
+    """What Eno has stored, but Fleet would not take from a synthesizer. A `fault` is told by its dry run."""
+    for resource in (entry.resource for entry in entries):
+        if not (resource.deleted or resource.fault):
+            try:
+                read_item(resource.obj())
+            except ValueError as error:
+                yield f"its next synthesis would fail at {resource.name[:100]} ({resource.kind}): {error}"
 
 
 def _is_gone(entry: Entry) -> bool:

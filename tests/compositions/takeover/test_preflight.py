@@ -21,7 +21,8 @@ from fleet.kube.kinds import CONFIG_MAP, LEASE, SECRET, Kind
 from support.eno import deployment, secret
 from support.fleet import fleet, refusal
 from support.node import service_account
-from support.tenant import binding, config_map, ref
+from support.resources import custom
+from support.tenant import binding, config_map, idle, ref
 from support.waiting import eventually
 
 
@@ -177,3 +178,43 @@ def test_the_text_stays_short_however_much_is_found():
         forecast.add(Prediction.SYNTHESIZE, *[Key("Composition", "a", str(number))] * 2, "initial")
     lines = list(describe(forecast, EnoPresence(False, [])))
     assert len(lines) < 60 and "Would synthesize (30,000):" in lines and "29,950 more" in lines[-1]
+
+
+@pytest.mark.parametrize(
+    ("item", "cause"),
+    [
+        (config_map("unnamed", labels=["a"]), "metadata.labels must be a map"),
+        (config_map("a%b"), "metadata.name cannot be part of a URL"),
+        (
+            custom(Kind("eno.azure.io", "v1", "Patch", ""), "absent")
+            | {"patch": {"apiVersion": "v1", "kind": "ConfigMap", "ops": [{"op": "add", "path": "/data"}]}},
+            "patch.ops[0] has no value",
+        ),
+    ],
+)
+async def test_output_that_the_next_synthesis_would_refuse_is_told(eno, forecast, item, cause):
+    await eno.leave("app", [config_map("fine"), item], applied=False)
+    reason = (await forecast(eno.tenant))["refuse", "Composition", "app"]
+    assert (
+        reason.startswith(f"its next synthesis would fail at {item['metadata']['name']}") and cause in reason
+    )
+
+
+async def test_a_duplicate_that_eno_passed_over_is_neither_listed_nor_applied(eno, forecast):
+    tenant = eno.tenant
+    await eno.leave("app", [config_map("twice", {"from": "first"}), config_map("twice", {"from": "last"})])
+    (slice_,) = await tenant.slices()
+    await eno.status(slice_, {"resources": [{}, slice_["status"]["resources"][1]]})
+    assert await forecast(tenant) == {}
+
+    start = time.time()
+    async with tenant.shard(cluster=tenant.audited()) as engine:
+        await eventually(lambda: is_labelled(tenant, "twice"))
+        await idle(engine)
+    writes = [r for r in await tenant.requests(start) if r.is_write and r.name == "twice" and r.code < 300]
+    assert len(writes) == 1 and (await tenant.get("twice"))["data"] == {"from": "last"}
+    await tenant.reaches("app")
+
+
+async def is_labelled(tenant, name):
+    return LABEL in (await tenant.get(name))["metadata"].get("labels", {})
