@@ -31,7 +31,7 @@ def pod_spec(name: str, spec: ClusterSpec, seed_ip: str) -> Obj:
         if spec.tls.ca_secret_name:
             volumes[_CA] = {"name": "ca", "secret": {"secretName": spec.tls.ca_secret_name}}
     ports = {"broker": BROKER_PORT, "raft": RAFT_PORT, "metrics": ADMIN_PORT}
-    health = {"path": "/health", "port": ADMIN_PORT, "scheme": "HTTPS" if spec.tls.enabled else "HTTP"}
+    admin = {"port": ADMIN_PORT, "scheme": "HTTPS" if spec.tls.enabled else "HTTP"}
     container = {
         "name": "rivven",
         "image": image(spec),
@@ -44,8 +44,8 @@ def pod_spec(name: str, spec: ClusterSpec, seed_ip: str) -> Obj:
         ],
         "resources": spec.resources,
         # /health fails without a leader, and a restart brings none.
-        "livenessProbe": _probe(spec.liveness_probe, tcpSocket={"port": ADMIN_PORT}),
-        "readinessProbe": _probe(spec.readiness_probe, httpGet=health),
+        "livenessProbe": _probe(spec.liveness_probe, admin | {"path": "/metrics"}),
+        "readinessProbe": _probe(spec.readiness_probe, admin | {"path": "/health"}),
         "securityContext": _given_or(spec.container_security_context, _container_security(spec)),
     }
     return {
@@ -74,9 +74,9 @@ def _container_security(spec: ClusterSpec) -> Obj:
     }
 
 
-def _probe(probe: Probe, **handler: Obj) -> Obj | None:
+def _probe(probe: Probe, request: Obj) -> Obj | None:
     settings: Obj = msgspec.to_builtins(probe)
-    return settings | handler if settings.pop("enabled") else None
+    return settings | {"httpGet": request} if settings.pop("enabled") else None
 
 
 def _environment(name: str, spec: ClusterSpec, seed_ip: str) -> list[Obj]:

@@ -16,7 +16,6 @@ T = TypeVar("T")
 
 _SECONDS = 3
 _MOST_BYTES = 1 << 16
-_NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE")
 
 # Nothing is sent that the Pod does not have already, and its certificate need not name its IP address.
 _UNVERIFIED = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -76,10 +75,11 @@ class BrokerClient:
         try:
             async with asyncio.timeout(_SECONDS):
                 _, writer = await asyncio.open_connection(self.ips[ordinal], BROKER_PORT, ssl=_UNVERIFIED)
-        except OSError as error:
-            reason = getattr(error, "reason", None) or ""
-            if reason in _NOT_TLS or "ALERT" in reason:  # An alert asks for a client's certificate, say.
-                return reason not in _NOT_TLS
+        except ssl.SSLError as error:
+            return "ALERT" in (error.reason or "")  # One that asks for a client's certificate, say.
+        except ConnectionResetError:
+            return False  # It took the greeting for a request that is too large.
+        except OSError:
             raise BrokerError(f"{self._pod(ordinal)} does not answer on port {BROKER_PORT}") from None
         writer.transport.abort()
         return True

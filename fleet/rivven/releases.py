@@ -10,11 +10,14 @@ REPOSITORY = "ghcr.io/hupe1980/rivvend"
 _MISNAMED = "ghcr.io/hupe1980/rivven"
 """Rivven's own examples name it, but no release publishes it."""
 _LAST_TO_START_IN_CLUSTER_MODE, _LAST_WITHOUT_LOGIN, _LAST_KNOWN = 4, 19, 22
+_BEST_ALONE = 18
+"""The last that syncs each message, returns it once after a crash, and lets clients in."""
+_BUFFERING = range(7, 17)
 _NO_LOGIN = "RIVVEN_NO_REQUIRE_AUTH"
 
 
 def default_version(replicas: int) -> str:
-    return f"0.0.{_LAST_TO_START_IN_CLUSTER_MODE if replicas > 1 else _LAST_WITHOUT_LOGIN}"
+    return f"0.0.{_LAST_TO_START_IN_CLUSTER_MODE if replicas > 1 else _BEST_ALONE}"
 
 
 def image(spec: ClusterSpec) -> str:
@@ -48,5 +51,9 @@ def caveats(spec: ClusterSpec) -> Iterator[tuple[str, str]]:
         yield "ClusterMode", f"in cluster mode {name} elects no leader and takes no message; use one replica"
     elif release <= _LAST_TO_START_IN_CLUSTER_MODE:
         yield "TopicsForgotten", f"after a restart {name} serves a topic only once it is created again"
+    elif release in _BUFFERING:
+        yield "MessagesLost", f"a crash of {name} loses its last messages; 0.0.{_BEST_ALONE} syncs them"
+    elif release == _BEST_ALONE + 1:
+        yield "MessagesRepeated", f"a crash of {name} stores messages twice; 0.0.{_BEST_ALONE} does not"
     if release > _LAST_WITHOUT_LOGIN and all(variable["name"] != _NO_LOGIN for variable in spec.env):
         yield "NoUser", f"{name} demands a login and has no user; {_NO_LOGIN}=true in env lets anyone in"

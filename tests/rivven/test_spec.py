@@ -53,7 +53,7 @@ def test_the_defaults():
     assert container["image"] == "ghcr.io/hupe1980/rivvend:0.0.4"
     assert container.keys().isdisjoint({"command", "args"})
     assert container["readinessProbe"].pop("httpGet") == {"path": "/health", "port": 9094, "scheme": "HTTP"}
-    assert container["livenessProbe"].pop("tcpSocket") == {"port": 9094}
+    assert container["livenessProbe"].pop("httpGet") == {"path": "/metrics", "port": 9094, "scheme": "HTTP"}
     assert container["readinessProbe"] == container["livenessProbe"]
     assert [port["targetPort"] for port in manifests().service()["spec"]["ports"]] == [9092, 9094]
     assert pod["automountServiceAccountToken"] is False
@@ -65,10 +65,10 @@ def test_the_defaults():
 @pytest.mark.parametrize(
     ("written", "running", "expected"),
     [
-        ({}, {}, (1, "0.0.19")),
+        ({}, {}, (1, "0.0.18")),
         ({"replicas": 2}, {}, (2, "0.0.4")),
         ({}, {"running_version": "0.0.1", "clustered": True}, (3, "0.0.1")),
-        ({"replicas": 2}, {"running_version": "0.0.19"}, (2, "0.0.19")),
+        ({"replicas": 2}, {"running_version": "0.0.18"}, (2, "0.0.18")),
         ({"replicas": 1, "version": "0.0.7"}, {"running_version": "0.0.1", "clustered": True}, (1, "0.0.7")),
     ],
 )
@@ -89,6 +89,8 @@ OPEN = {"env": [{"name": "RIVVEN_NO_REQUIRE_AUTH", "value": "true"}]}
         ({"version": "0.0.4"}, "", {"TopicsForgotten"}),
         ({"version": "0.0.5", "replicas": 2}, "cannot start in cluster mode", set()),
         ({"image": f"{REPOSITORY}:0.0.22", "replicas": 2} | OPEN, "cannot start in cluster mode", set()),
+        ({"version": "0.0.16"}, "", {"MessagesLost"}),
+        ({"version": "0.0.19"}, "", {"MessagesRepeated"}),
         ({"version": "0.0.20"}, "", {"NoUser"}),
         (TLS, "plain text", set()),
         ({"version": "0.0.23", "replicas": 3} | TLS, "", set()),
