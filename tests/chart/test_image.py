@@ -1,6 +1,6 @@
 """The Dockerfile's steps, in a folder and without a container engine.
 
-The dependencies are borrowed from this environment. With IMAGE_FROM_SCRATCH=1 they are installed too.
+The dependencies are borrowed from this environment. `make test-deploy` builds the whole image.
 """
 
 import json
@@ -21,7 +21,7 @@ from fleet.local.node import sandbox
 from support.chart import ROOT, documents, render, the
 
 STEPS = re.findall(r"^([A-Z]+) (.*)", (ROOT / "Dockerfile").read_text().replace("\\\n", ""), re.MULTILINE)
-NEEDS_ROOT = ("apt-get", "useradd")
+NEEDS_ROOT = ("apt-get", "useradd", "/usr/local/bin")
 
 
 def only(instruction):
@@ -39,7 +39,7 @@ class Image:
     def copy(self, *sources, to):
         target = Path(self.moved(to))
         for source in sources:
-            assert f"!{source}" in (ROOT / ".dockerignore").read_text().splitlines()
+            assert f"!{Path(source).parts[0]}" in (ROOT / ".dockerignore").read_text().splitlines()
             if (ROOT / source).is_dir():
                 shutil.copytree(ROOT / source, target, ignore=shutil.ignore_patterns("__pycache__"))
             else:
@@ -68,18 +68,16 @@ class Image:
 def image(tmp_path_factory):
     """A virtual environment stands in for the base image's Python."""
     image = Image(tmp_path_factory.mktemp("image"))
-    scratch = bool(os.environ.get("IMAGE_FROM_SCRATCH"))
-    venv.create(image.folder, symlinks=True, with_pip=scratch)
-    if not scratch:
-        (packages,) = image.folder.glob("lib/*/site-packages")
-        (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    venv.create(image.folder, symlinks=True)
+    (packages,) = image.folder.glob("lib/*/site-packages")
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     (image.folder / "home/fleet").mkdir(parents=True)
     path = f"{image.folder / 'bin'}{os.pathsep}{os.defpath}"
     for instruction, argument in STEPS:
         if instruction == "COPY":
             *sources, target = argument.split()
             image.copy(*sources, to=target)
-        elif instruction == "RUN" and not argument.startswith(NEEDS_ROOT):
+        elif instruction == "RUN" and not any(word in argument for word in NEEDS_ROOT):
             command = ["sh", "-c", image.moved(argument)]
             subprocess.run(command, env=os.environ | {"PATH": path}, cwd=image.folder, check=True)
     yield image
