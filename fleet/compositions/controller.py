@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from fleet.compositions.api import COMPOSITION, SLICE, SYMPHONY, SYNTHESIZER
+from fleet.compositions.apply.health_checks import STORAGE_CLASS
 from fleet.compositions.apply.job_watch import InventoryWithJobs, JobWatch
 from fleet.compositions.brake import check as brake
 from fleet.compositions.crds import definitions
@@ -23,7 +24,8 @@ from fleet.engine.apply.registry import TargetClusters
 from fleet.engine.controller import EngineController, Need
 from fleet.engine.manager import Engine, Service
 from fleet.engine.metadata import MetadataInformer
-from fleet.kube.kinds import CONFIG_MAP, CRD, NAMESPACE, SECRET, Kind, Obj
+from fleet.kube.discovery import API_SERVICE
+from fleet.kube.kinds import CONFIG_MAP, CRD, EVENT, NAMESPACE, SECRET, Kind, Obj
 
 FIELD_MANAGER = "eno"
 """Eno's own, so that a take-over leaves no field with a manager that is gone."""
@@ -68,6 +70,9 @@ class Compositions(EngineController):
             *(Need(kind, ("update",), "status", scope) for kind in (COMPOSITION, SLICE, SYMPHONY)),
             Need(NAMESPACE, _READ),
             Need(CRD, _READ),
+            Need(API_SERVICE, ("list",)),
+            Need(STORAGE_CLASS, ("get",)),
+            Need(EVENT, ("create",), namespace=scope),
             Need(CONFIG_MAP, (*_READ, "create", "update", "delete"), namespace=self.options.namespace),
             Need(SECRET, (*_READ, "create"), namespace=self.options.namespace),
             *self._pod_needs(),

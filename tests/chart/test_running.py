@@ -10,8 +10,13 @@ import pytest
 import pytest_asyncio
 
 from actors.leases import DRIVER_LEASE
+from fleet.cli.composition_flags import CompositionFlags
+from fleet.cli.controllers import ControllerFlags
+from fleet.cli.pod_flags import PodFlags
 from fleet.compositions.api import COMPOSITION, SYMPHONY, SYNTHESIZER
+from fleet.engine.controller import Need
 from fleet.flux.names import DEPLOYMENT, HELM_RELEASE
+from fleet.kube import lease
 from fleet.kube.client import connect
 from fleet.kube.config import Cluster
 from fleet.kube.discovery import Discovery
@@ -60,6 +65,30 @@ VALUES = ALL_CONTROLLERS | {
 }
 
 
+COMPOSITIONS = CompositionFlags(pods=PodFlags(synthesis_image="any", synthesis_namespace=SYNTHESIS))
+CHECKED = [
+    *(
+        need
+        for each in ControllerFlags("compositions,flux,rivven", COMPOSITIONS).chosen()
+        for need in each.needs()
+    ),
+    Need(LEASE, lease.VERBS, namespace=HOME),
+    Need(HELM_RELEASE, ("list", "watch", "patch")),
+]
+
+
+def is_checked(request):
+    """Whether a driver that lacks the right to this request refuses to start, or needs no right to it."""
+    if request.resource in ("", "selfsubjectaccessreviews"):
+        return True
+    return any(
+        (need.kind.plural, need.subresource) == (request.resource, request.subresource)
+        and request.verb in need.verbs
+        and need.namespace in ("", request.namespace)
+        for need in CHECKED
+    )
+
+
 @dataclass
 class Installed:
     plane: object
@@ -81,6 +110,7 @@ class Installed:
         made = [request for request in requests(self.plane) if request.user == USER]
         assert any(request.is_write and request.namespace == tenant.namespace for request in made)
         assert [request for request in made if request.code in (401, 403)] == []
+        assert {(r.verb, r.resource, r.subresource, r.namespace) for r in made if not is_checked(r)} == set()
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
