@@ -15,7 +15,7 @@ from fleet.processes.reaper import ProcessReaper
 
 log = logging.getLogger(__name__)
 
-KUBERNETES = "1.34.3"
+KUBERNETES = os.environ.get("EMBEDDED_KUBERNETES") or "1.34.3"
 ETCD = "3.4.16"
 PACKAGES = (f"kubernetes-server=={KUBERNETES}", f"kubernetes-client=={KUBERNETES}", f"etcd=={ETCD}")
 PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl")

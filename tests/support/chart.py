@@ -74,8 +74,8 @@ class Release:
     def __init__(self, plane, namespace):
         self._plane, self.namespace = plane, namespace
 
-    async def install(self, values):
-        await self._helm("install", "fleet", CHART, _UNCHECKED, values=values)
+    async def install(self, values, chart=CHART):
+        await self._helm("install", "fleet", chart, _UNCHECKED, values=values)
 
     async def upgrade(self, values, chart=CHART):
         await self._helm("upgrade", "fleet", chart, _UNCHECKED, values=values)
