@@ -89,6 +89,17 @@ class Events:
 
         await eventually(scraped)
 
+    async def has_leader(self, voters):
+        """Waits for Running, and returns the Pod that the status names, which must agree."""
+        status = await self.reaches(
+            "Running", "AllReplicasReady", lambda status: status["replicas"] == voters
+        )
+        leader = self.brokers()[status["leader"]]
+        async with aiohttp.request("GET", f"http://{leader.ip}:9094/metrics") as response:
+            metrics = (await response.text()).splitlines()
+        assert {"rivven_raft_is_leader 1", f"rivven_raft_cluster_voters {voters}"} <= set(metrics)
+        return leader
+
     async def refuses_messages(self):
         for broker in self.brokers().values():
             command = (rivven_client("0.0.4"), "topic", "create", "orders", "--server", f"{broker.ip}:9092")
@@ -155,31 +166,23 @@ async def proxy_that_asks_for_binary_answers(events):
 
 
 async def test_with_that_one_header_mended_they_elect_and_scale_and_still_take_no_message(events):
-    async def agree_on(status):
-        async with aiohttp.request(
-            "GET", f"http://{events.brokers()[status['leader']].ip}:9094/metrics"
-        ) as got:
-            metrics = await got.text()
-        assert "rivven_raft_is_leader 1" in metrics and f"voters {status['replicas']}\n" in metrics
+    async with proxy_that_asks_for_binary_answers(events) as variable:
+        for replicas in (3, 4, 3):
+            await events.specify(replicas=replicas, env=[variable], **SOON)
+            await events.has_leader(voters=replicas)
+        await events.refuses_messages()
 
+
+async def test_with_that_header_the_status_follows_an_election(events):
+    """On a new cluster: a leader sends a log of over 1 KB compressed, which its peers cannot read."""
     async with proxy_that_asks_for_binary_answers(events) as variable:
         await events.specify(replicas=3, env=[variable], **SOON)
-        await agree_on(await events.reaches("Running", "AllReplicasReady"))
-        await events.refuses_messages()
-        # First, and by one: a broker that is far behind cannot read the compressed batch that it is sent.
-        for replicas in (4, 3):
-            await events.specify(replicas=replicas, env=[variable], **SOON)
-            last = await events.reaches(
-                "Running", "AllReplicasReady", lambda s, n=replicas: s["replicas"] == n
-            )
-            await agree_on(last)
-
-        frozen = events.brokers()[last["leader"]]
+        frozen = await events.has_leader(voters=3)
         await frozen.signal("STOP")
         await events.reaches(
             "Degraded", "ReplicasNotReady", lambda s: s.get("leader") not in (None, frozen.name)
         )
-        await agree_on(await events.reaches("Running", "AllReplicasReady"))
+        await events.has_leader(voters=3)
         assert frozen.killed_by_probe == 1
 
 
