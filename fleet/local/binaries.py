@@ -15,9 +15,10 @@ from fleet.processes.reaper import ProcessReaper
 
 log = logging.getLogger(__name__)
 
-KUBERNETES = os.environ.get("EMBEDDED_KUBERNETES") or "1.34.3"
+_NEWEST = "1.34.3"
+KUBERNETES = os.environ.get("EMBEDDED_KUBERNETES") or _NEWEST
 ETCD = "3.4.16"
-PACKAGES = (f"kubernetes-server=={KUBERNETES}", f"kubernetes-client=={KUBERNETES}", f"etcd=={ETCD}")
+PACKAGES = (f"kubernetes-server=={KUBERNETES}", f"kubernetes-client=={_NEWEST}", f"etcd=={ETCD}")
 PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl")
 PLATFORMS = {("Linux", "x86_64"), ("Linux", "aarch64"), ("Darwin", "x86_64"), ("Darwin", "arm64")}
 

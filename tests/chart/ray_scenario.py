@@ -5,6 +5,7 @@ test_on_ray.py runs this in a network of its own.
 
 import asyncio
 import contextlib
+import importlib.metadata
 import os
 import secrets
 import subprocess
@@ -130,7 +131,7 @@ async def test_the_scenario(plane, client, tmp_path):
         assert [(await driver.get(path))[0] for path in ("/healthz", "/readyz")] == [200, 503]
         assert await client.items(LEASE, namespace=HOME) == []
 
-        await claim_version(cluster["spec"]["rayVersion"])
+        await claim_version(importlib.metadata.version("ray"))
         tenants = [Tenant(plane, client, f"tenant-{number}") for number in range(12)]
         for tenant in tenants:
             await client.create(NAMESPACE, {"metadata": {"name": tenant.namespace}})

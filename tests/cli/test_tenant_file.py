@@ -73,7 +73,7 @@ def test_files_as_people_save_them_read_alike(read, content):
         (JSON[:-4], "line 4, column 1: did not find expected"),
         ('{"a": 1}', "expected an object with the keys"),
         ("[1]", "entry 1: expected an object"),
-        pytest.param("[" * 100_000, "maximum nesting depth", id="deep"),
+        pytest.param("[" * 100_000, "nest(ing depth|ed more than)", id="deep"),
         pytest.param(CSV + "c" * 200_000, "line 4: not CSV", id="long"),
     ],
 )

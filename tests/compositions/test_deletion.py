@@ -31,6 +31,7 @@ from support.resources import (
 )
 from support.samples import new_crd
 from support.tenant import Tenant, binding, computing, config_map, eno, idle, ref
+from support.versions import since
 from support.waiting import eventually
 
 FOREGROUND = eno(deletion_strategy="foreground")
@@ -140,6 +141,7 @@ async def test_overrides_that_fail_hold_up_only_a_delete_that_depends_on_them(te
     assert marks_on(await tenant.get("made")) == set()
 
 
+@since(30, "admission policies")
 async def test_a_refused_delete_keeps_the_finalizer_says_why_and_is_never_forgotten(tenant):
     open_, strict = eno(fail_open="true"), eno(fail_open="true") | FOREGROUND
     async with tenant.shard(deletion_brake=False):
@@ -167,6 +169,7 @@ async def test_a_refused_delete_keeps_the_finalizer_says_why_and_is_never_forgot
     assert await tenant.get("a") is await tenant.get("b") is None
 
 
+@since(30, "admission policies")
 async def test_a_refusal_does_not_give_away_an_input_secret_even_once_that_is_gone(tenant, caplog):
     await tenant.put(secret("login", stringData={"pin": "hunter2-pin"}), SECRET)
     leak = '[config_map("a", {"key": base64.b64decode(inputs["login"]["data"]["pin"]).decode()})]'

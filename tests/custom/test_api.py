@@ -368,7 +368,7 @@ def test_a_limit_can_be_entered_in_a_loop_and_a_failing_object_keeps_no_permit(c
 
     cluster.run(Controller(Widget, reconcile, limits={"calls": 1}, backoff=(600, 600)))
     cluster.apply(widget("refused", note=["no", "string"]))
-    assert "status.note" in cluster.event("refused", "ReconcileFailed")
+    assert "note: Invalid value" in cluster.event("refused", "ReconcileFailed")
     for name in "ab":
         cluster.apply(widget(name, note="waiting"))
     for name in "ab":

@@ -18,6 +18,7 @@ from fleet.kube.watch import Reflector
 from fleet.local import ControlPlane
 from support.samples import Mirror, config_map
 from support.shard import intercepted
+from support.versions import since
 from support.waiting import eventually
 
 FLOW_SCHEMA = Kind("flowcontrol.apiserver.k8s.io", "v1", "FlowSchema", "flowschemas", namespaced=False)
@@ -68,6 +69,7 @@ async def unfinished_upload(plane, cluster, namespace):
     return writer
 
 
+@since(30, "a priority level without seats")
 async def test_priority_and_fairness_is_waited_out(plane, client, namespace, background):
     rules = {"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"], "namespaces": ["*"]}
     flow = {

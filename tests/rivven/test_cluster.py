@@ -17,6 +17,7 @@ from fleet.kube.errors import NotFound
 from fleet.kube.install import apply_all
 from fleet.kube.kinds import LEASE
 from fleet.rivven import controller
+from support import versions
 from support.brokers import brokers
 from support.fleet import Fleet, fleet
 from support.node import hollow_node, service_account
@@ -297,7 +298,14 @@ def test_each_invalid_spec_gives_its_message_and_no_child(cluster):
 
 
 @pytest.mark.parametrize(
-    "spec", [{"tolerations": [{"operator": "Maybe"}]}, {"affinity": {"nodeAffinity": 1}}]
+    "spec",
+    [
+        pytest.param(
+            {"tolerations": [{"operator": "Maybe"}]},
+            marks=versions.since(34, "a StatefulSet's template checked"),
+        ),
+        {"affinity": {"nodeAffinity": 1}},
+    ],
 )
 def test_what_the_server_rejects_is_in_the_status(cluster, spec):
     cluster.apply(rivven("c", **spec))

@@ -2,13 +2,15 @@
 
 from fleet.kube.kinds import Kind
 from support.resources import custom
+from support.versions import MINOR
 
 JOB = Kind("batch", "v1", "Job", "jobs")
 
 
 def job(name, annotations=None, image="none", **spec):
     pod = {"restartPolicy": "Never", "containers": [{"name": "a", "image": image}]}
-    spec = {"managedBy": "example.com/test", "ttlSecondsAfterFinished": 0, "template": {"spec": pod}} | spec
+    unattended = {"managedBy": "example.com/test"} if MINOR >= 32 else {"parallelism": 0}
+    spec = unattended | {"ttlSecondsAfterFinished": 0, "template": {"spec": pod}} | spec
     return custom(JOB, name, annotations, spec=spec)
 
 

@@ -154,7 +154,5 @@ async def test_no_expression_sees_fleets_marks(tenant):
     async with tenant.shard():
         await tenant.emit("app", [web, bare])
         await tenant.reaches("app")
-    assert (await tenant.get("web", resources.DEPLOYMENT))["spec"]["template"]["metadata"] == {
-        "annotations": {"team": "a"},
-        "labels": {"app": "web", "n": "0"},
-    }
+    copied = (await tenant.get("web", resources.DEPLOYMENT))["spec"]["template"]["metadata"]
+    assert (copied["annotations"], copied["labels"]) == ({"team": "a"}, {"app": "web", "n": "0"})
