@@ -8,9 +8,11 @@ PIP_INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint co
 # The tests wait for a quarter of their time, so it takes three workers to fill two cores.
 PYTEST := pytest -n 3 --dist loadscope --no-loadscope-reorder
 
-.PHONY: test test-installed test-oldest test-deploy lint demo docs install
+.PHONY: test pytest test-installed test-oldest test-deploy lint demo docs install
 
-test: lint
+test: lint pytest
+
+pytest: install
 	$(BIN)/$(PYTEST)
 
 # Each dependency at its lower bound, and the oldest Kubernetes that the chart allows.
