@@ -109,6 +109,11 @@ def _port(name: str, number: int, protocol: str = "TCP") -> Obj:
     return {"name": name, "port": number, "targetPort": number, "protocol": protocol}
 
 
+def is_clustered(stateful_set: Obj) -> bool:
+    """Whether it was written for several brokers. The variables do not tell, as `env` can replace them."""
+    return bool(stateful_set["spec"]["template"]["metadata"].get("annotations", {}).get(TOKEN_UID))
+
+
 def keep_storage(wanted: list[Obj], live: Obj | None) -> tuple[list[Obj], bool]:
     """The claim templates that the StatefulSet can take, and whether they give the storage that is wanted."""
     if live is None:

@@ -11,7 +11,7 @@ from fleet.rivven import releases
 from fleet.rivven.api import MOST_REPLICAS, ClusterSpec, Obj, RivvenCluster
 from fleet.rivven.broker import TOKEN_KEY
 from fleet.rivven.broker_client import BrokerClient
-from fleet.rivven.manifests import Manifests, keep_storage
+from fleet.rivven.manifests import Manifests, is_clustered, keep_storage
 from fleet.rivven.naming import MANAGER, VERSION_LABEL, child_name, is_claim_of, selector
 from fleet.rivven.spec import Findings, read_spec
 from fleet.rivven.status import report
@@ -67,8 +67,7 @@ async def _read_spec(cluster: RivvenCluster, ctx: Context, live: Obj | None) -> 
     """What the spec leaves open stays as it runs, also if someone has deleted the StatefulSet."""
     name = cluster.metadata.name
     if live:
-        variables = live["spec"]["template"]["spec"]["containers"][0].get("env", ())
-        clustered = {"name": "RIVVEN_MODE", "value": "cluster"} in variables
+        clustered = is_clustered(live)
     else:
         live = await ctx.get("v1/Service", child_name(name))
         clustered = await ctx.get("v1/Service", child_name(name, "seed")) is not None

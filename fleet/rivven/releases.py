@@ -30,6 +30,12 @@ def _release(spec: ClusterSpec) -> int | None:
     return int(found[1]) if found and int(found[1]) <= _LAST_KNOWN else None
 
 
+def version_of_image(spec: ClusterSpec) -> str:
+    """Empty unless `image` names a known release."""
+    release = _release(spec) if spec.image else None
+    return "" if release is None else f"0.0.{release}"
+
+
 def unsupported(spec: ClusterSpec) -> Iterator[str]:
     """Why no broker may be started with this spec."""
     if (release := _release(spec)) is None:
@@ -55,5 +61,6 @@ def caveats(spec: ClusterSpec) -> Iterator[tuple[str, str]]:
         yield "MessagesLost", f"a crash of {name} loses its last messages; 0.0.{_BEST_ALONE} syncs them"
     elif release == _BEST_ALONE + 1:
         yield "MessagesRepeated", f"a crash of {name} stores messages twice; 0.0.{_BEST_ALONE} does not"
-    if release > _LAST_WITHOUT_LOGIN and all(variable["name"] != _NO_LOGIN for variable in spec.env):
+    no_login = {variable["name"]: variable.get("value") for variable in spec.env}.get(_NO_LOGIN, "false")
+    if release > _LAST_WITHOUT_LOGIN and no_login == "false":
         yield "NoUser", f"{name} demands a login and has no user; {_NO_LOGIN}=true in env lets anyone in"

@@ -35,7 +35,8 @@ def read_spec(
     if clustered and written.get("replicas") is None:
         spec = replace(spec, replicas=3)
     if written.get("version") is None:
-        spec = replace(spec, version=running_version or releases.default_version(spec.replicas))
+        version = releases.version_of_image(spec) or running_version
+        spec = replace(spec, version=version or releases.default_version(spec.replicas))
     config = written.get("config")
     unset = not isinstance(config, dict) or config.get("defaultReplicationFactor") is None
     if unset and spec.config.default_replication_factor > spec.replicas >= 1:

@@ -5,7 +5,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fleet.rivven.manifests import Manifests, keep_storage
+from fleet.rivven.manifests import Manifests, is_clustered, keep_storage
 from fleet.rivven.releases import REPOSITORY, unsupported
 from fleet.rivven.spec import read_spec
 from fleet.rivven.status import phase
@@ -69,12 +69,20 @@ def test_the_defaults():
         ({"replicas": 2}, {}, (2, "0.0.4")),
         ({}, {"running_version": "0.0.1", "clustered": True}, (3, "0.0.1")),
         ({"replicas": 2}, {"running_version": "0.0.18"}, (2, "0.0.18")),
+        ({"image": f"{REPOSITORY}:0.0.22"}, {"running_version": "0.0.18"}, (1, "0.0.22")),
+        ({"image": "example.com/patched:0.0.22"}, {"running_version": "0.0.1"}, (1, "0.0.1")),
         ({"replicas": 1, "version": "0.0.7"}, {"running_version": "0.0.1", "clustered": True}, (1, "0.0.7")),
     ],
 )
 def test_a_default_is_one_that_can_start_unless_brokers_exist(written, running, expected):
     spec, _ = read_spec("c", written, **running)
     assert (spec.replicas, spec.version) == expected
+
+
+@pytest.mark.parametrize(("token_uid", "mode"), [("", "cluster"), ("uid", "standalone")])
+def test_env_does_not_decide_how_many_brokers_exist(token_uid, mode):
+    written = manifests(env=[{"name": "RIVVEN_MODE", "value": mode}]).stateful_set([], "", token_uid)
+    assert is_clustered(written) == bool(token_uid)
 
 
 TLS = {"tls": {"enabled": True, "certSecretName": "s"}}
@@ -92,6 +100,7 @@ OPEN = {"env": [{"name": "RIVVEN_NO_REQUIRE_AUTH", "value": "true"}]}
         ({"version": "0.0.16"}, "", {"MessagesLost"}),
         ({"version": "0.0.19"}, "", {"MessagesRepeated"}),
         ({"version": "0.0.20"}, "", {"NoUser"}),
+        ({"version": "0.0.20", "env": [OPEN["env"][0] | {"value": "false"}]}, "", {"NoUser"}),
         (TLS, "plain text", set()),
         ({"version": "0.0.23", "replicas": 3} | TLS, "", set()),
         ({"version": "0.0.22", "image": "example.com/patched:0.0.22", "replicas": 3} | TLS, "", set()),
