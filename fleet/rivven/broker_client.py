@@ -40,6 +40,18 @@ class _Membership(msgspec.Struct):
     nodes: list[_Member]
 
 
+def addresses(name: str, pods: list[Obj]) -> dict[int, str]:
+    """By ordinal. A Pod that has ended still shows its address, which may be another tenant's by now."""
+    ordinals = {child_name(name, str(ordinal)): ordinal for ordinal in range(MOST_REPLICAS)}
+    return {
+        ordinals[pod["metadata"]["name"]]: pod["status"]["podIP"]
+        for pod in pods
+        if pod["metadata"]["name"] in ordinals
+        and pod["status"].get("podIP")
+        and pod["status"].get("phase") not in ("Succeeded", "Failed")
+    }
+
+
 @dataclass(frozen=True)
 class BrokerClient:
     name: str
@@ -110,7 +122,8 @@ class BrokerClient:
                 "POST" if body else "GET",
                 self._url(self.ips[ordinal]) + path,
                 json=body,
-                headers={"Authorization": f"Bearer {self.token}"},
+                headers={"Authorization": f"Bearer {self.token}", "Accept-Encoding": "identity"},
+                auto_decompress=False,  # It would unpack more than is read.
                 allow_redirects=False,
                 ssl=_UNVERIFIED,
                 timeout=aiohttp.ClientTimeout(_SECONDS),
@@ -123,5 +136,5 @@ class BrokerClient:
             return msgspec.json.decode(content, type=answer)
         except (aiohttp.ClientError, OSError):
             raise BrokerError(f"{self._pod(ordinal)} does not answer on port {ADMIN_PORT}") from None
-        except msgspec.DecodeError:
+        except (msgspec.DecodeError, RecursionError):
             raise BrokerError(f"{self._pod(ordinal)} does not answer {path} as a broker does") from None

@@ -30,10 +30,12 @@ def leader(views: Mapping[int, View]) -> int | None:
     return None
 
 
-def replicas_needed(desired: int, views: Mapping[int, View]) -> int:
-    """A broker keeps its Pod while it is a voter, or the others could lose their majority for good."""
+def replicas_needed(desired: int, views: Mapping[int, View], started: int = 0) -> int:
+    """A broker keeps its Pod while it may be a voter, or the others could lose their majority for good."""
     if (leading := leader(views)) is not None:
         voters = views[leading].voters
+    elif all(ordinal >= desired for ordinal in views):
+        voters = frozenset(range(started))  # They may be well, and only out of Fleet's reach.
     else:  # A broker that was voted out may never have heard of it.
         voters = frozenset().union(*(view.voters for ordinal, view in views.items() if ordinal < desired))
     return max(desired, max(voters, default=0) + 1)

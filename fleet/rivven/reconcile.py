@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from fleet import ApiError, Context, Controller, NotOwned, PermanentError
 from fleet.rivven import releases
-from fleet.rivven.api import MOST_REPLICAS, ClusterSpec, Obj, RivvenCluster
+from fleet.rivven.api import ClusterSpec, Obj, RivvenCluster
 from fleet.rivven.broker import TOKEN_KEY
-from fleet.rivven.broker_client import BrokerClient
+from fleet.rivven.broker_client import BrokerClient, addresses
 from fleet.rivven.manifests import Manifests, is_clustered, keep_storage
 from fleet.rivven.naming import MANAGER, VERSION_LABEL, child_name, is_claim_of, selector
 from fleet.rivven.spec import Findings, read_spec
@@ -33,7 +33,7 @@ async def reconcile(cluster: RivvenCluster, ctx: Context) -> None:
     failure, message = "InvalidSpec", f"invalid spec: {'; '.join(findings.faults)}"
     if not findings.faults:
         failure, message = "Unsupported", "; ".join(releases.unsupported(spec))
-    found = Survey(spec.replicas)
+    found = Survey(spec.replicas, leader=0 if brokers and not is_clustered(brokers) else None)
     if message:
         report(cluster, ctx, brokers, spec.replicas, found, [message, *findings.warnings.values()], failure)
         raise PermanentError(message)
@@ -45,7 +45,8 @@ async def reconcile(cluster: RivvenCluster, ctx: Context) -> None:
             ctx.event(reason, warning, warning=True)
     try:
         seed_ip, token_uid, token = await _apply_surroundings(ctx, manifests)
-        found = await survey(spec, await _client(cluster, ctx, spec, token))
+        present = brokers["spec"]["replicas"] if brokers else 0
+        found = await survey(spec, await _client(cluster, ctx, spec, token), present)
         sized = Manifests(name, replace(spec, replicas=found.replicas))
         brokers = await ctx.apply(sized.stateful_set(claims, seed_ip, token_uid))
         if spec.pod_disruption_budget.enabled:
@@ -89,14 +90,8 @@ async def _apply_surroundings(ctx: Context, manifests: Manifests) -> tuple[str, 
 
 async def _client(cluster: RivvenCluster, ctx: Context, spec: ClusterSpec, token: str) -> BrokerClient:
     meta = cluster.metadata
-    ordinals = {child_name(meta.name, str(ordinal)): ordinal for ordinal in range(MOST_REPLICAS)}
     pods = await ctx.list(_POD, labels=_labels(meta.name)) if is_needed(spec) else []
-    ips = {
-        ordinals[pod["metadata"]["name"]]: pod["status"]["podIP"]
-        for pod in pods
-        if pod["metadata"]["name"] in ordinals and pod["status"].get("podIP")
-    }
-    return BrokerClient(meta.name, meta.namespace, ips, spec.tls.enabled, token)
+    return BrokerClient(meta.name, meta.namespace, addresses(meta.name, pods), spec.tls.enabled, token)
 
 
 def _labels(name: str) -> str:

@@ -51,6 +51,8 @@ def report(
         ctx.set_condition("Ready", ready >= desired, reason, f"{ready}/{desired} replicas ready")
     if "NoLeader" in pending:
         ctx.set_condition("Available", False, "NoLeader")
+    elif ready and found.leader is None:
+        ctx.set_condition("Available", None, "LeaderUnknown")
     else:
         ctx.set_condition("Available", ready > 0, "AtLeastOneReplicaReady" if ready else "NoReplicasReady")
     if ctx.status_changed:

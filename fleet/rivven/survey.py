@@ -28,8 +28,8 @@ def is_needed(spec: ClusterSpec) -> bool:
     return spec.replicas > 1 or spec.tls.enabled
 
 
-async def survey(spec: ClusterSpec, client: BrokerClient) -> Survey:
-    """It also takes the next step towards the voters that the spec asks for."""
+async def survey(spec: ClusterSpec, client: BrokerClient, present: int) -> Survey:
+    """It also takes the next step towards the desired voters. `present` is the StatefulSet's size."""
     found = Survey(spec.replicas, leader=0 if spec.replicas == 1 else None)
     if spec.tls.enabled:
         answers, silence = await _ask_each(client, client.speaks_tls, spec.replicas)
@@ -40,7 +40,8 @@ async def survey(spec: ClusterSpec, client: BrokerClient) -> Survey:
             found.pending["TlsUnverified"] = f"TLS cannot be checked: {silence}"
     if spec.replicas > 1:
         views, silence = await _ask_each(client, client.view, spec.replicas)
-        found.leader, found.replicas = raft.leader(views), raft.replicas_needed(spec.replicas, views)
+        started = min(present, max(client.ips, default=-1) + 1)
+        found.leader, found.replicas = raft.leader(views), raft.replicas_needed(spec.replicas, views, started)
         if step := raft.next_step(spec.replicas, views):
             try:
                 await client.take(step, spec.replicas)

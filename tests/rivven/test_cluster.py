@@ -125,6 +125,9 @@ async def test_ready_brokers_run_only_with_a_leader_and_a_voter_keeps_its_pod(cl
             == f"http://rivven-c-2.rivven-c-headless.{cluster.namespace}.svc:9094"
         )
 
+        cluster.apply(rivven("c", image=MENDED, imagePullPolicy="Sometimes"))
+        assert conditions(await reaches("Failed"))["Available"][:2] == ("Unknown", "LeaderUnknown")
+
         cluster.apply(rivven("c", image=MENDED, replicas=2))
         assert "all 3 stay" in (await reaches("Degraded"))["message"]
         assert cluster.get(SET, "rivven-c")["spec"]["replicas"] == 3
@@ -153,6 +156,8 @@ async def test_a_cluster_that_asks_for_tls_never_runs_in_plain_text(cluster, cli
             running.built_with_tls = True
             cluster.apply(rivven("c", image=f"{MENDED}-with-tls", **tls))
             await asyncio.to_thread(status, cluster, "c", phase="Running")
+            cluster.apply(rivven("c", **tls))
+            await asyncio.to_thread(status, cluster, "c", phase="Failed", leader="rivven-c-0")
 
 
 def test_what_the_spec_leaves_open_stays_as_it_runs(cluster):

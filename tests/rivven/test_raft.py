@@ -51,6 +51,20 @@ def test_the_voters_follow_the_spec(desired, said, step, replicas):
     assert (next_step(desired, said), replicas_needed(desired, said)) == (step, replicas)
 
 
+@pytest.mark.parametrize(
+    ("said", "started", "replicas"),
+    [
+        (views(), 5, 5),
+        (views(None, None, led(None, 5)), 5, 5),
+        (views(), 0, 2),
+        (views(led(0, 2), led(0, 2)), 5, 2),
+        (views(NEW, NEW), 5, 2),
+    ],
+)
+def test_brokers_that_are_out_of_reach_keep_their_pods(said, started, replicas):
+    assert replicas_needed(2, said, started) == replicas
+
+
 ORDINALS = st.integers(0, 4)
 
 
