@@ -59,7 +59,7 @@ def caveats(spec: ClusterSpec) -> Iterator[tuple[str, str]]:
         yield "TopicsForgotten", f"after a restart {name} serves a topic only once it is created again"
     elif release in _BUFFERING:
         yield "MessagesLost", f"a crash of {name} loses its last messages; 0.0.{_BEST_ALONE} syncs them"
-    elif release == _BEST_ALONE + 1:
+    elif release > _BEST_ALONE:
         yield "MessagesRepeated", f"a crash of {name} stores messages twice; 0.0.{_BEST_ALONE} does not"
     no_login = {variable["name"]: variable.get("value") for variable in spec.env}.get(_NO_LOGIN, "false")
     if release > _LAST_WITHOUT_LOGIN and no_login == "false":
