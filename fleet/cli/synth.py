@@ -3,13 +3,14 @@
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from fleet.compositions.shims import helm, kustomize
-from fleet.compositions.shims.tool import ToolFailed, inputs_by_key, output_of
+from fleet.compositions.shims.tool import ToolFailed, output_of, read_input
 from fleet.kube.documents import MAX_BYTES
 from fleet.kube.kinds import Obj
 
@@ -41,15 +42,18 @@ def _helm(
     flags = [f"--values={file}" for file in values or ()]
     flags += [f"--api-versions={version}" for version in api_versions or ()]
     flags += [f"--kube-version={kube_version}"] if kube_version else []
-    _synthesize(
-        lambda inputs: helm.render(
+
+    def render(inputs: dict[str, Obj], config: Obj) -> list[Obj]:
+        facts = helm.facts_in(config)
+        return (partial(helm.render_for, facts) if facts else helm.render)(
             chart,
             release or os.environ.get("COMPOSITION_NAME", "release"),
             namespace or os.environ.get("COMPOSITION_NAMESPACE", "default"),
             helm.values_of(inputs, values_from or ()),
             flags,
         )
-    )
+
+    _synthesize(render)
 
 
 @command.command("kustomize")
@@ -57,12 +61,14 @@ def _kustomize(
     directory: Annotated[Path, typer.Argument(help="A folder with a kustomization.yaml.", metavar="DIR")],
 ) -> None:
     """Build a kustomization. A Component sees each input as an object named input-KEY."""
-    _synthesize(lambda inputs: kustomize.render(directory, inputs))
+    _synthesize(lambda inputs, _: kustomize.render(directory, inputs))
 
 
-def _synthesize(render: Callable[[dict[str, Obj]], list[Obj]]) -> None:
-    inputs = inputs_by_key(b"" if sys.stdin.isatty() else sys.stdin.buffer.read(MAX_BYTES + 1))
+def _synthesize(render: Callable[[dict[str, Obj], Obj], list[Obj]]) -> None:
+    given = read_input(b"" if sys.stdin.isatty() else sys.stdin.buffer.read(MAX_BYTES + 1))
     try:
-        sys.stdout.buffer.write(output_of(render(inputs)) + b"\n")
+        sys.stdout.buffer.write(output_of(render(*given)) + b"\n")
+    except helm.NeedsAnswers as needs:
+        sys.stdout.buffer.write(needs.printed)
     except ToolFailed:
         raise typer.Exit(1) from None

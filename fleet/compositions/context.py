@@ -7,10 +7,11 @@ from typing import Protocol
 
 from fleet.compositions.api import Composition, Synthesizer
 from fleet.compositions.cached_client import CachedClient
+from fleet.compositions.inputs.lookups import Lookups
 from fleet.compositions.inputs.tracker import Inputs
 from fleet.compositions.options import Options
 from fleet.compositions.runners.interface import Runner
-from fleet.compositions.slices.model import Identity
+from fleet.compositions.slices.model import Identity, sendable
 from fleet.compositions.slices.store import SliceStore
 from fleet.compositions.status.writer import StatusWriter
 from fleet.compositions.tallies import SYNTHESES
@@ -20,7 +21,7 @@ from fleet.engine.apply.registry import TargetClusters
 from fleet.engine.informer import Informer
 from fleet.engine.limits import Limit
 from fleet.engine.manager import Engine
-from fleet.kube.kinds import group_of
+from fleet.kube.kinds import Kind, Obj, group_of
 from fleet.kube.meta import Meta
 
 
@@ -75,6 +76,19 @@ class Context:
         """With the rights that the composition's resources are read and written with."""
         applier, user = self.clusters[self.options.remote], self.options.user_for(composition.namespace)
         return applier.acting_as(user) if user else applier
+
+    def lookups(self, composition: Composition) -> Lookups:
+        meta, cluster = composition.metadata, self.applier_for(composition.metadata).cluster
+
+        async def stored(kind: Kind, namespace: str, name: str) -> Obj | None:
+            wanted = Identity(kind.group, kind.kind, namespace, name)
+            for slice_ in await self.slices.peek(meta, composition.status.current_synthesis):
+                for each in slice_.resources:
+                    if not (each.deleted or each.patch or each.fault) and self.identify(meta, each) == wanted:
+                        return sendable(each.obj())
+            return None
+
+        return Lookups(cluster.client, cluster.discovery, composition, self.options, stored)
 
     def identify(self, composition: Meta, item: Named) -> Identity:
         """A kind that discovery has not shown yet is taken for namespaced."""

@@ -75,6 +75,11 @@ class Discovery:
         hint = f"it has {kind} in {', '.join(others)}" if others else "is its CRD installed?"
         raise UnknownKind(f"the server has no kind {kind[:80]!r} in {api_version[:80]!r}; {hint}")
 
+    async def kinds(self) -> list[Kind]:
+        """All that the server has now, or had a moment ago."""
+        await self._refresh()
+        return list(self._kinds.values())
+
     async def find(self, name: str) -> Kind:
         """The kind meant by `deploy`, `Deployment`, `deployments.apps` or `deployments.v1.apps`."""
         if (kind := _match(self._served, name)) is None:

@@ -66,7 +66,7 @@ def test_helm_takes_its_values_from_the_chart_then_files_then_inputs(synth, tmp_
     (item,) = synth(
         *("helm", site, "--values", site / "more.yaml", "--kube-version=1.30.1"),
         *("--api-versions=shop.example/v1", "--values-from=one", "--values-from=two", "--values-from=absent"),
-        one=values_file("\ufeffdeep:\r\n  c: first\r\n  d: first\r\n"),
+        one=values_file("\ufeffdeep:\r\n  c: overridden\r\n  d: first\r\n---\r\n---\r\ndeep: {c: first}"),
         two=values_file(encoded) | {"kind": "Secret"},
         plan=config_map("plan", {"text": "{{ fail }} a,b=c"}),
     )

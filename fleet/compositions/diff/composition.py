@@ -74,12 +74,14 @@ async def diff_composition(
         if replaced:
             return outcome_with_reason(DiffVerdict.SKIPPED, composition, NO_SYNTHESIS)
     try:
-        output = await synthesize(context.runner, request, context.options.synthesis_timeout)
+        output = await synthesize(
+            context.runner, request, context.options.synthesis_timeout, context.lookups(composition)
+        )
     except SynthesisFailed as failure:
         return outcome_with_reason(DiffVerdict.FAILS, composition, failure.results[0].message)
     old = [resource for slice_ in slices for resource in slice_.resources]
     new = await _collect_yielding(parse_resource(SliceEntry(manifest=item.manifest)) for item in output.items)
-    masker = await _masker(context, composition, secrets, [*old, *new])
+    masker = await _masker(context, composition, request.secrets, [*old, *new])
     changes = await _collect_yielding(compare(old, new, partial(context.identify, meta), masker))
     outcome = outcome_of(filter(None, changes))
     if (removal := await judge(context, composition, slices, output.items)) is None:

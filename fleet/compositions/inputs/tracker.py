@@ -29,6 +29,8 @@ ERROR_LENGTH = 500
 LONGEST_NAME = 1024
 SHARED_INPUT = "fleet.reconciler/shared-input"
 """The label by which an administrator lets every tenant bind a cluster-scoped object."""
+LOOKED_UP = "fleet.reconciler/looked-up-secrets"
+"""The tag of a result. It has NAMESPACE/NAME/RESOURCE_VERSION of each Secret that a chart has read."""
 
 UNREADABLE = (Forbidden, Invalid, NotFound, UnknownKind)
 
@@ -191,7 +193,24 @@ class Inputs:
         found = await self.read(composition, [ref for ref in refs if ref.key in wanted])
         if {key: obj["metadata"]["resourceVersion"] for key, obj in found} != wanted:
             raise NotAllowed("an input Secret has changed since the synthesis")
-        return [obj for _, obj in found]
+        return [obj for _, obj in found] + await self._looked_up(composition)
+
+    async def _looked_up(self, composition: Composition) -> list[Obj]:
+        current, found = composition.status.current_synthesis, []
+        tags = (
+            result.tags[LOOKED_UP]
+            for result in (current.results if current else ())
+            if LOOKED_UP in result.tags
+        )
+        for entry in (entry for tag in tags for entry in tag.split(",")):
+            *name, version = entry.split("/")
+            secret = (
+                await self._reader(composition).find(SECRET, name[0], name[1]) if len(name) == 2 else None
+            )
+            if not secret or secret["metadata"]["resourceVersion"] != version:
+                raise NotAllowed("a Secret that the chart looked up has changed since the synthesis")
+            found.append(secret)
+        return found
 
     def keep_only(self, key: Key, wanted: set[_Located]) -> None:
         self._failing_since.pop(key, None)

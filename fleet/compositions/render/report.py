@@ -20,7 +20,9 @@ def report(rendering: Rendering, *, show_secrets: bool) -> Obj:
     request = rendering.request
     given = orjson.loads(request.input) if request else None
     objects = [*(given["items"] if given else ()), *rendering.items]
-    secrets = [] if show_secrets else secret_values(objects)
+    secrets = [] if show_secrets else [*secret_values(objects), *(request.secrets if request else ())]
+    if given:
+        given["functionConfig"].get("cluster", {}).pop("kinds", None)  # Hundreds of lines.
     redactor = Redactor(secrets)
     stdout = request.stdout if request and rendering.has_failed else b""
     withheld = not show_secrets and b"Secret" in stdout.replace(b"\0", b"")

@@ -41,7 +41,9 @@ async def render(composition: Composition, sources: Sources, options: Options, *
         inputs = await _inputs(composition, target, sources, options)
         secrets = secret_values(obj for _, obj in inputs) if redact else ()
         request = request_for(composition, target, inputs, secrets)
-        output = await synthesize(runner, request, options.synthesis_timeout)
+        output = await synthesize(
+            runner, request, options.synthesis_timeout, sources.lookups(composition, options)
+        )
         return Rendering(request, [orjson.loads(item.manifest) for item in output.items], output.results)
     except SynthesisFailed as failure:
         return Rendering(request, results=failure.results)

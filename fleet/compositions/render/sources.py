@@ -7,6 +7,7 @@ from typing import TypeVar
 import msgspec
 
 from fleet.compositions.api import COMPOSITION, SYNTHESIZER, Composition, Ref, Synthesizer, parse
+from fleet.compositions.inputs.lookups import Lookups
 from fleet.compositions.inputs.tracker import NotShared, is_shared, kind_for, must_be_shared, object_for
 from fleet.compositions.options import Options
 from fleet.errors import UserError
@@ -73,6 +74,10 @@ class Sources:
         if must_be_shared(ref, kind, name[1], composition, options) and not is_shared(obj):
             raise NotShared(kind, name[1])
         return obj
+
+    def lookups(self, composition: Composition, options: Options) -> Lookups | None:
+        client, discovery = self._client, self._discovery
+        return Lookups(client, discovery, composition, options) if client and discovery else None
 
     def _in_files(self, kind: Kind, name: tuple[str, str], home: str) -> Obj | None:
         for obj in reversed(self._of_kind(kind)):

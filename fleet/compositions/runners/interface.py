@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, Protocol
 
 from fleet.compositions.api import EnvVar, SynthesizerSpec
 from fleet.compositions.errors import SynthesisFailed, with_stderr
+from fleet.compositions.helm_protocol import RELEASE, runs_helm
 from fleet.engine.redaction import Redactor
 from fleet.kube.meta import Meta
 
@@ -43,14 +44,18 @@ class RunRequest:
     env: tuple[EnvVar, ...]
     input: bytes = field(repr=False)
     secrets: Sequence[bytes] = field(default=(), repr=False)
+    rerun: int = 0
+    """How often the program has run before for this synthesis."""
     stdout: bytes = field(default=b"", repr=False)
     stderr: bytearray = field(default_factory=bytearray, repr=False)
     """What the program has printed. A cancelled run leaves the end of `stderr`, unless it was a Pod's."""
 
     def variables(self) -> dict[str, str]:
         """Fleet's four variables, then the composition's, which cannot replace them."""
+        # Every version of `fleet synth helm` names its release so, and a newer image then renames nothing.
+        release = runs_helm(self.spec.command) and self.composition.annotations.get(RELEASE)
         fixed = {
-            "COMPOSITION_NAME": self.composition.name,
+            "COMPOSITION_NAME": release or self.composition.name,
             "COMPOSITION_NAMESPACE": self.composition.namespace,
             "SYNTHESIS_UUID": self.uuid,
             "IMAGE": self.spec.image,

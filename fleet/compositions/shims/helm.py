@@ -2,10 +2,14 @@
 
 import base64
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import Any
 
+import msgspec
 import orjson
 
+from fleet.compositions.helm_protocol import ClusterFacts, Unanswered
+from fleet.compositions.shims.helm_server import Answers, serving
 from fleet.compositions.shims.tool import manifests_from
 from fleet.engine.deletion import HELM_POLICY
 from fleet.errors import UserError
@@ -25,6 +29,36 @@ def values_of(inputs: Mapping[str, Obj], values_from: Sequence[str]) -> Obj:
         if key in inputs:  # An optional input may be absent.
             values = _merged(values, _values_file(key, inputs[key]))
     return values | {key: obj for key, obj in inputs.items() if key not in values_from}
+
+
+class NeedsAnswers(Exception):
+    def __init__(self, unanswered: Unanswered) -> None:
+        self.printed = msgspec.json.encode(unanswered)
+
+
+def facts_in(function_config: Obj) -> ClusterFacts | None:
+    try:
+        facts: ClusterFacts | None = msgspec.convert(function_config.get("cluster"), ClusterFacts | None)
+    except msgspec.ValidationError as error:
+        raise UserError(f"functionConfig.cluster is not as this version of Fleet sends it: {error}") from None
+    return facts
+
+
+def render_for(
+    facts: ClusterFacts, chart: str, release: str, namespace: str, values: Obj, flags: Sequence[str]
+) -> list[Obj]:
+    """Raises NeedsAnswers, also if Helm failed: that may be for want of them. The `flags` win."""
+    served = {name for version, kind, *_ in facts.kinds for name in (version, f"{version}/{kind}")}
+    own = [f"--kube-version={facts.version}", f"--api-versions={','.join(sorted(served))}"]
+    own += ["--is-upgrade"] if facts.is_upgrade else []
+    answers = Answers(facts)
+    try:
+        with serving(answers) as kubeconfig:
+            own += ["--dry-run=server", f"--kubeconfig={kubeconfig}"]
+            return render(chart, release, namespace, values, [*own, *flags])
+    finally:
+        if answers.unanswered:
+            raise NeedsAnswers(Unanswered(list(answers.unanswered)))
 
 
 def render(chart: str, release: str, namespace: str, values: Obj, flags: Sequence[str]) -> list[Obj]:
@@ -65,10 +99,10 @@ def _values_file(key: str, obj: Obj) -> Obj:
         content = base64.b64decode(text, validate=True) if obj.get("kind") == "Secret" else text.encode()
     except ValueError:
         raise UserError(f"{source} is not base64") from None
-    documents = parse_documents(content, source) or [{}]
-    if len(documents) > 1 or not isinstance(documents[0], dict):
-        raise UserError(f"{source} must be one mapping")
-    return documents[0]
+    documents = parse_documents(content, source)
+    if not all(isinstance(document, dict) for document in documents):
+        raise UserError(f"{source} must be one mapping, or several")
+    return reduce(_merged, documents, {})
 
 
 def _merged(under: Any, over: Any) -> Any:

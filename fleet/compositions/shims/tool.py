@@ -20,13 +20,15 @@ class ToolFailed(Exception):
     """It has said why, on standard error."""
 
 
-def inputs_by_key(resource_list: bytes) -> dict[str, Obj]:
+def read_input(resource_list: bytes) -> tuple[dict[str, Obj], Obj]:
+    """The inputs by their keys, and the `functionConfig`."""
     documents = parse_documents(resource_list, "standard input") or [{"kind": "ResourceList"}]
     try:
         (document,) = documents
         if document["kind"] == "ResourceList":
             items = document.get("items") or ()
-            return {str(item["metadata"]["annotations"][ENO + "input-key"]): item for item in items}
+            inputs = {str(item["metadata"]["annotations"][ENO + "input-key"]): item for item in items}
+            return inputs, dict(document.get("functionConfig") or {})
     except (KeyError, TypeError, ValueError):
         pass
     raise UserError(f"standard input must be one ResourceList, whose items are annotated {ENO}input-key")

@@ -11,6 +11,7 @@ from fleet.compositions.brake.overdue import check_removed_variation
 from fleet.compositions.cached_client import CachedClient, owner_reference
 from fleet.compositions.context import Context
 from fleet.compositions.deletion_policy import ORPHANING, SYMPHONY_DELETING
+from fleet.compositions.helm_protocol import RELEASE
 from fleet.compositions.status.deletion_hold import REMOVED
 from fleet.compositions.symphonies import variations
 from fleet.compositions.symphonies.variations import MEMBER
@@ -150,6 +151,8 @@ class SymphonyReconciler(Reconciler[Symphony]):
         marks = {partitions.LABEL: meta.labels[partitions.LABEL], MEMBER: meta.uid}
         # The labels that put the symphony into this Fleet's scope put its compositions there too.
         metadata["labels"] = self._scope_labels(symphony) | metadata.get("labels", {}) | marks
+        release = variations.release_for(symphony, variation.synthesizer.name)
+        metadata["annotations"] = {RELEASE: release} | metadata.get("annotations", {})
         metadata |= {
             "namespace": meta.namespace,
             "name": name,

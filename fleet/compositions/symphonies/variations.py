@@ -69,6 +69,16 @@ def name_for(symphony: Symphony, synthesizer: str) -> str:
     return f"{synthesizer[:52].rstrip('.-') or 'composition'}-{suffix}"
 
 
+def release_for(symphony: Symphony, synthesizer: str) -> str:
+    """Unlike the composition's name it outlives the symphony, so a new one finds the old volumes.
+
+    The digest tells `a-b` with `c` from `a` with `b-c`, and names apart that Helm's 53 characters cut alike.
+    """
+    name = symphony.metadata.name
+    suffix = blake2b(f"{name}/{synthesizer}".encode(), digest_size=3).hexdigest()
+    return f"{f'{name}-{synthesizer}'.replace('.', '-')[:46].rstrip('-')}-{suffix}"
+
+
 def creation_order(variations: Mapping[str, Variation]) -> tuple[list[str], list[str]]:
     """The synthesizers with dependencies first; and apart from them, those in a cycle or behind one."""
     sorter = TopologicalSorter({n: [d.synthesizer for d in v.depends_on] for n, v in variations.items()})

@@ -40,6 +40,12 @@ def resource_list(inputs: Sequence[tuple[str, Obj]], optional_refs: Iterable[str
     return yaml_safe(document)  # KRM functions read it with a YAML parser.
 
 
+def with_function_config(given: bytes, **more: object) -> bytes:
+    document = orjson.loads(given)
+    document["functionConfig"] |= more
+    return yaml_safe(orjson.dumps(document))
+
+
 def _with_key(obj: Obj, key: str) -> Obj:
     metadata = obj.get("metadata") or {}
     annotations = {**(metadata.get("annotations") or {}), ENO + "input-key": key}

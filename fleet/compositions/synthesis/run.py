@@ -149,7 +149,11 @@ class SynthesisRun:
         self._secrets = secret_values(obj for _, obj in inputs)
         REDACT.set(Redactor(self._secrets).blank)
         request = request_for(self._composition, target, inputs, self._secrets, self._synthesis.uuid)
-        output = await synthesize(context.runner, request, limit)
+        try:
+            output = await synthesize(context.runner, request, limit, context.lookups(self._composition))
+        finally:  # A chart may have looked up more.
+            self._secrets = list(request.secrets)
+            REDACT.set(Redactor(self._secrets).blank)
         return Produced(output, tuple(revision_of(obj, key) for key, obj in inputs))
 
     async def _store(self, target: Synthesizer, produced: Produced) -> None:

@@ -4,8 +4,12 @@ import asyncio
 from collections.abc import Sequence
 from uuid import uuid4
 
+import msgspec
+
 from fleet.compositions.api import Composition, SynthesisResult, Synthesizer
 from fleet.compositions.errors import SynthesisFailed
+from fleet.compositions.helm_protocol import UNANSWERED_PREFIX, Unanswered, runs_helm
+from fleet.compositions.inputs.lookups import Lookups
 from fleet.compositions.inputs.revisions import out_of_step, revision_of
 from fleet.compositions.runners.interface import Printed, RunFailed, Runner, RunRequest
 from fleet.compositions.status.phase import TIMED_OUT, Phase
@@ -16,10 +20,13 @@ from fleet.compositions.synthesis.resourcelist import (
     parse_output,
     reported_error,
     resource_list,
+    with_function_config,
 )
-from fleet.engine.redaction import Redactor
+from fleet.engine.redaction import Redactor, secret_values
 from fleet.kube.duration import format_duration
 from fleet.kube.kinds import Obj
+
+MAX_RUNS, MAX_LOOKUPS = 5, 100
 
 
 class InputsNotReady(SynthesisFailed):
@@ -55,13 +62,15 @@ def request_for(
     )
 
 
-async def synthesize(runner: Runner, request: RunRequest, seconds: float) -> Output:
-    """Raises SynthesisFailed. Afterwards `request` holds what the program printed, whatever the outcome."""
+async def synthesize(runner: Runner, request: RunRequest, seconds: float, lookups: Lookups | None) -> Output:
+    """Raises SynthesisFailed. Afterwards `request` holds what the program read and printed, in any case."""
+    lookups = lookups if runs_helm(request.spec.command) else None
     try:
         async with asyncio.timeout(seconds):
-            printed = await runner.run(request)
+            printed = await (_run_helm(runner, request, lookups) if lookups else runner.run(request))
             request.stdout, request.stderr[:] = printed
-            return await read_output(printed, request.secrets, request.composition.namespace)
+            output = await read_output(printed, request.secrets, request.composition.namespace)
+            return output._replace(results=(*output.results, *lookups.results())) if lookups else output
     except TimeoutError:
         raise timed_out("the synthesizer did not finish", seconds, request) from None
     except RunFailed as failure:
@@ -69,6 +78,25 @@ async def synthesize(runner: Runner, request: RunRequest, seconds: float) -> Out
         if is_quick(stdout) and (reported := reported_error(stdout, Redactor(request.secrets))):
             raise request.failure(f"{failure.cause}: {reported}", stderr) from None
         raise
+
+
+async def _run_helm(runner: Runner, request: RunRequest, lookups: Lookups) -> Printed:
+    facts, given = await lookups.facts(), request.input
+    for request.rerun in range(MAX_RUNS):
+        request.input = with_function_config(given, cluster=msgspec.to_builtins(facts))
+        printed = await runner.run(request)
+        if not printed.stdout.startswith(UNANSWERED_PREFIX):
+            return printed
+        try:
+            asked = msgspec.json.decode(printed.stdout, type=Unanswered).lookups
+        except msgspec.DecodeError:
+            return printed
+        if len(facts.answers) + len(asked) > MAX_LOOKUPS:
+            raise SynthesisFailed(f"the chart makes more than {MAX_LOOKUPS} lookups")
+        for lookup in asked:
+            facts.answers.append((lookup, found := await lookups.answer(lookup)))
+            request.secrets = [*request.secrets, *secret_values(found)]
+    raise SynthesisFailed(f"the chart still makes new lookups after {MAX_RUNS} runs; is a name random?")
 
 
 def timed_out(what: str, seconds: float, request: RunRequest | None = None) -> SynthesisFailed:

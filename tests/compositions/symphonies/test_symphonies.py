@@ -7,6 +7,7 @@ import pytest
 
 from fleet.compositions.api import COMPOSITION, FINALIZER, SYMPHONY
 from fleet.compositions.deletion_policy import FORCE_DELETE, SYMPHONY_DELETING
+from fleet.compositions.helm_protocol import RELEASE
 from fleet.engine import partitions
 from fleet.engine.apply.owner_claims import SHARED
 from support.resources import (
@@ -101,6 +102,7 @@ async def test_each_variation_gets_a_composition_which_follows_it_and_goes_with_
         await orchestra.reaches()
         changed = (await orchestra.has_members("a"))["a"]
         labels = {k: v for k, v in changed["metadata"]["labels"].items() if "/" not in k}
+        assert changed["metadata"]["annotations"].pop(RELEASE).startswith(f"all-{tenant.namespace}-a-")
         assert (labels, changed["metadata"]["annotations"]) == ({"l": "2", "theirs": "1"}, {"n": "1"})
         assert (uid(changed), list(changed["spec"])) == (uid(a), ["synthesizer"])
         assert await tenant.get("b") is None

@@ -1,5 +1,6 @@
 """What a symphony asks of its compositions, as pure decisions."""
 
+import re
 from datetime import UTC, datetime
 
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 from fleet.compositions.api import Composition, Symphony, parse
 from fleet.compositions.symphonies import variations
 from fleet.engine import partitions
+from fleet.kube.meta import Meta
 
 EARLY, LATE, NOW = (datetime(year, 1, 1, tzinfo=UTC) for year in (2020, 2021, 2022))
 NAMES = st.sampled_from("abcdef")
@@ -79,3 +81,18 @@ def test_a_variation_cannot_touch_the_labels_that_fleet_depends_on():
 def test_long_names_stay_short_valid_and_apart():
     first, second = (variations.name_for(symphony(), "a" * 51 + "." + end * 200) for end in "xy")
     assert first != second and len(first) <= 63 and ".-" not in first
+
+
+def test_a_release_name_outlives_the_symphony_and_is_one_that_helm_takes():
+    def release(name, synthesizer, uid="1"):
+        return variations.release_for(Symphony(metadata=Meta(name=name, uid=uid)), synthesizer)
+
+    assert release("shop", "db") == release("shop", "db", uid="2")
+    names = [
+        release("a-b", "c"),
+        release("a", "b-c"),
+        release("a." * 99 + "a", "b"),
+        release("a." * 99 + "a", "c"),
+    ]
+    assert len(set(names)) == 4
+    assert all(re.fullmatch("[a-z][-a-z0-9]{0,51}[a-z0-9]", name) for name in names)

@@ -30,7 +30,7 @@ _SLACK_SECONDS = 10
 
 
 def pod_name(request: RunRequest) -> str:
-    return f"synthesis-{request.uuid}"
+    return f"synthesis-{request.uuid}" + (f"-{request.rerun}" if request.rerun else "")
 
 
 def pod_for(request: RunRequest, options: PodOptions, *, fleet: str, timeout: float) -> Obj:
