@@ -79,7 +79,10 @@ def by_target(slices: Sequence[Slice], identify: Identify) -> dict[Identity, Ent
 
 
 def link(entries: Sequence[Entry]) -> None:
-    """Fill in `after`, `successor` and `namesakes`. No link points to a later group, so none can deadlock."""
+    """Fill in `after`, `successor` and `namesakes`, and count overtaken duplicates as done.
+
+    No link points to a later group, so none can deadlock.
+    """
     latest: dict[Identity, Entry] = {}
     crds = {e.resource.defines: e for e in entries if e.resource.defines and not e.resource.deleted}
     for entry in sorted(entries, key=lambda e: (e.group, e.resource.patch, e.slot)):
@@ -88,12 +91,7 @@ def link(entries: Sequence[Entry]) -> None:
         if earlier := latest.get(entry.target):
             earlier.successor = entry
             entry.after.append(earlier)
-            if entry.state.ready and not (
-                earlier.state.ready or earlier.resource.patch or entry.resource.patch
-            ):
-                earlier.state = (
-                    entry.state
-                )  # Of two duplicates Eno applies one, and leaves the other pending.
+            _pass_over_duplicates(entry)
         latest[entry.target] = entry
         crd = crds.get((entry.target.group, entry.target.kind))
         if crd and crd is not entry and crd.group <= entry.group:
@@ -104,6 +102,15 @@ def link(entries: Sequence[Entry]) -> None:
             namespaces[target._replace(namespace="")].add(target.namespace)
         for entry in tombstones:
             entry.namesakes = namespaces[entry.target._replace(namespace="")]
+
+
+def _pass_over_duplicates(entry: Entry) -> None:
+    """Eno applies one of several manifests for an object, and leaves the others pending for ever."""
+    while entry.state.ready and not entry.resource.patch:
+        earlier = next((each for each in entry.after if each.successor is entry), None)
+        if earlier is None or earlier.state.ready or earlier.resource.patch:
+            return
+        earlier.state, entry = entry.state, earlier
 
 
 def is_still_wanted(tombstone: Entry, *, namespaced: bool) -> bool:

@@ -202,9 +202,9 @@ async def test_output_that_the_next_synthesis_would_refuse_is_told(eno, forecast
 
 async def test_a_duplicate_that_eno_passed_over_is_neither_listed_nor_applied(eno, forecast):
     tenant = eno.tenant
-    await eno.leave("app", [config_map("twice", {"from": "first"}), config_map("twice", {"from": "last"})])
+    await eno.leave("app", [config_map("twice", {"from": each}) for each in ("first", "second", "last")])
     (slice_,) = await tenant.slices()
-    await eno.status(slice_, {"resources": [{}, slice_["status"]["resources"][1]]})
+    await eno.status(slice_, {"resources": [{}, {}, slice_["status"]["resources"][2]]})
     assert await forecast(tenant) == {}
 
     start = time.time()

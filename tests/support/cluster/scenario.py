@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import socket
 import time
 from contextlib import asynccontextmanager, suppress
 
@@ -20,6 +21,7 @@ from support.audit import requests
 from support.chart import CHART, ROOT, Release, restricted_namespace
 from support.cluster.build import EXAMPLES, FLEET, RELEASED, RELEASED_FLEET
 from support.cluster.images import CACHE
+from support.cluster.network import API_SERVER
 from support.referee import Referee
 from support.resources import custom
 from support.tenant import Tenant, config_map, printing
@@ -156,6 +158,9 @@ class Scenario:
                     obj["spec"]["image"] = EXAMPLES
                 await tenant.put(obj, kinds[obj["kind"]])
             await tenant.reaches(name)
+        for host, port in unreachable:
+            if host != API_SERVER:  # Which Fleet's own Pods have reached all along.
+                socket.create_connection((host, port), 5).close()
         command = [
             "python3",
             "-c",
