@@ -2,9 +2,9 @@
 FROM python:3.11-slim-bookworm
 
 # A synthesis Pod copies this shell into the synthesizer's container, which may have no libraries.
-# kustomize fetches remote bases with git.
+# Packages are fetched with git and ssh.
 RUN apt-get update \
- && apt-get install --yes --no-install-recommends busybox-static git \
+ && apt-get install --yes --no-install-recommends busybox-static git openssh-client \
  && rm -rf /var/lib/apt/lists/*
 
 RUN useradd --uid 65532 --user-group --create-home --home-dir /home/fleet fleet
@@ -19,7 +19,7 @@ RUN python3 -c 'import sys, tomllib; print(*tomllib.load(sys.stdin.buffer)["proj
       < /src/pyproject.toml > /src/requirements.txt \
  && python3 -m pip install --no-cache-dir --constraint /src/constraints.txt --requirement /src/requirements.txt
 
-# For `fleet synth`, from conda-forge.
+# For Packages and `fleet synth`, from conda-forge.
 COPY fleet/local/download.py /src/
 RUN mkdir /tmp/tools \
  && python3 /src/download.py /tmp/tools kubernetes-helm==3.19.0 kustomize==5.7.1 \

@@ -31,6 +31,9 @@ async def check(client: Client, settings: FleetSettings) -> None:
     if settings.yield_to:
         needs.append(Need(LEASE, ("get",), namespace=settings.yield_to.partition("/")[0]))
     try:
+        optional = dict.fromkeys(need.if_served for need in needs)
+        absent = [kind for kind in optional if kind and not await _served(client, kind)]
+        needs = [need for need in needs if need.if_served not in absent]
         await _check_served(client, list(dict.fromkeys(need.kind for need in needs)))
         lacking = [
             right for right in await asyncio.gather(*(_lacking(client, need) for need in needs)) if right

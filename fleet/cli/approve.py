@@ -10,8 +10,9 @@ from typing import Annotated, NamedTuple
 import typer
 
 from fleet.cli.flags import ClusterFlags
-from fleet.cli.subjects import ObjectNamespace, advising, find_subject, parse_subject
+from fleet.cli.subjects import ObjectNamespace, advising, find_subject, parse_subject, synthesizer_named
 from fleet.compositions.api import COMPOSITION, SYNTHESIZER, Composition, parse
+from fleet.compositions.rollouts.set_members import synthesizers_of
 from fleet.compositions.status.deletion_hold import APPROVED, DeletionHold, unapproved
 from fleet.engine.partitions import Key
 from fleet.engine.tasks import fan_out
@@ -36,7 +37,10 @@ class Waiting(NamedTuple):
 def command(
     subject: Annotated[
         str,
-        typer.Argument(metavar="NAME", help="A Synthesizer, or else composition/NAME or namespace/NAME."),
+        typer.Argument(
+            metavar="NAME",
+            help="A Package or a Synthesizer, or else set/NAME, composition/NAME or namespace/NAME.",
+        ),
     ],
     cluster: ClusterFlags,
     namespace: ObjectNamespace = None,
@@ -52,7 +56,8 @@ def command(
 
     Without a terminal to ask on, --code or --yes, it only shows them and exits 1.
     """
-    key = parse_subject(subject if "/" in subject else f"{SYNTHESIZER.resource}/{subject}", namespace)
+    synthesizer = synthesizer_named(subject)
+    key = parse_subject(f"{SYNTHESIZER.resource}/{synthesizer}" if synthesizer else subject, namespace)
     waiting = asyncio.run(_find(cluster.cluster(), key))
     if not waiting:
         print("No removal waits for approval.")
@@ -97,7 +102,7 @@ async def _find(cluster: Cluster, key: Key) -> list[Waiting]:
 
     def collect(obj: Obj, synthesizer: str = "") -> None:
         composition = parse(obj, Composition)
-        if (hold := unapproved(composition)) and synthesizer in ("", composition.spec.synthesizer.name):
+        if (hold := unapproved(composition)) and synthesizer in ("", *synthesizers_of(composition)):
             waiting.append(Waiting(composition.metadata.namespace, composition.metadata.name, hold))
 
     async with advising(cluster) as client:

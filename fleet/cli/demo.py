@@ -3,9 +3,8 @@
 import asyncio
 import tempfile
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, TypeVar
@@ -22,9 +21,11 @@ from fleet.cli.flags import flag
 from fleet.cli.local_fleet import BinariesFlag, LocalFleet
 from fleet.cli.run_flags import RunFlags
 from fleet.cli.serving import run_until_signal
-from fleet.compositions.api import COMPOSITION, SYNTHESIZER
+from fleet.compositions.api import COMPOSITION
+from fleet.compositions.packages.api import PACKAGE
 from fleet.compositions.rollouts import commands
 from fleet.compositions.rollouts.record import read_record
+from fleet.compositions.sets.api import COMPOSITION_SET
 from fleet.errors import UserError
 from fleet.kube.client import Client, connect
 from fleet.kube.kinds import CONFIG_MAP, Obj
@@ -35,7 +36,8 @@ DEFAULTS = local_fleet.DEFAULTS | {"shards": "2", "concurrency_limit": "50", "lo
 
 _PATIENCE = 120
 """Seconds without any progress after which the demo gives up."""
-_CREATORS = 8
+_MOST_EACH = 1000
+"""Compositions of one tenant. They are a list in one object."""
 _LOOK_CLOSER = "try again with --log-level debug"
 
 _console = Console(markup=False, highlight=False, soft_wrap=True)
@@ -54,22 +56,16 @@ def command(
     It works in a temporary folder and stops all that it started. After Ctrl-C it exits 130.
     """
     logs.configure(flags.log_level, flags.log_format, "driver")
-    tenants = min(tenants, size)
+    tenants = min(max(tenants, -(-size // _MOST_EACH)), size)
     with tempfile.TemporaryDirectory(prefix="fleet-demo-") as directory:
         _console.print(
             "Starting Kubernetes on loopback, with a stand-in kubelet. The first run fetches 150 MB."
         )
-        fleet = LocalFleet(Path(directory), binaries, _allowing_the_sample(flags))
-        objects = [sample.SYNTHESIZER, *map(sample.tenant, range(tenants))]
+        fleet = LocalFleet(Path(directory), binaries, flags)
+        objects = [sample.package(), *map(sample.tenant, range(tenants))]
         if not run_until_signal(fleet.run(objects, partial(_show, fleet.settings, size, tenants))):
             raise typer.Exit(130)
     _console.print("All stopped. For a cluster to keep, and compositions of your own, run `fleet dev`.")
-
-
-def _allowing_the_sample(flags: RunFlags) -> RunFlags:
-    compositions = flags.controllers.compositions
-    compositions = replace(compositions, allow_python=[*(compositions.allow_python or ()), sample.__name__])
-    return replace(flags, controllers=replace(flags.controllers, compositions=compositions))
 
 
 async def _show(settings: FleetSettings, size: int, tenants: int, driver: Driver) -> None:
@@ -78,33 +74,19 @@ async def _show(settings: FleetSettings, size: int, tenants: int, driver: Driver
     except TimeoutError:
         raise UserError(f"the shards were not ready after {_PATIENCE} s: {_LOOK_CLOSER}") from None
     shards = "Ray shards" if settings.runtime == "ray" else "Shard processes"
-    _console.print(f"{shards} are up. Creating {size} compositions in {tenants} tenants.")
-    compositions = [sample.composition(index, tenants) for index in range(size)]
+    _console.print(
+        f"{shards} are up. A set gives the Package {sample.NAME} to {size} compositions in {tenants} tenants."
+    )
     async with connect(settings.cluster) as client:
         started = time.monotonic()
-        await _converge(client, compositions)
+        version = await client.list(COMPOSITION, lambda _: None, not_older_than=None)
+        for each in sample.composition_sets(size, tenants):
+            await client.create(COMPOSITION_SET, each)
+        await _follow(client, version, size)
         elapsed = time.monotonic() - started
         _console.print(f"{size} compositions of three resources each were Ready in {elapsed:.1f} s.")
-        await _repair(client, **compositions[size // 2]["metadata"])
+        await _repair(client, sample.tenant(tenants // 2)["metadata"]["name"], f"{sample.NAME}-app-0")
         await _bad_rollout(client, settings.namespace, size)
-
-
-async def _converge(client: Client, compositions: list[Obj]) -> None:
-    version = await client.list(COMPOSITION, lambda _: None, not_older_than=None)
-    pending = iter(compositions)
-    tasks = [asyncio.create_task(_create(client, pending)) for _ in range(_CREATORS)]
-    tasks.append(asyncio.create_task(_follow(client, version, len(compositions))))
-    try:
-        await asyncio.gather(*tasks)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)
-
-
-async def _create(client: Client, pending: Iterator[Obj]) -> None:
-    for composition in pending:
-        await client.create(COMPOSITION, composition)
 
 
 async def _follow(client: Client, version: int, size: int) -> None:
@@ -147,7 +129,7 @@ async def _repair(client: Client, namespace: str, name: str) -> None:
 
 
 async def _bad_rollout(client: Client, namespace: str, size: int) -> None:
-    name = sample.SYNTHESIZER["metadata"]["name"]
+    name = sample.NAME
     harmed = partial(client.items, CONFIG_MAP, labels=sample.BAD_LABEL, metadata_only=True)
 
     async def halt() -> str | None:
@@ -157,10 +139,10 @@ async def _bad_rollout(client: Client, namespace: str, size: int) -> None:
     async def restored() -> bool:
         return not await harmed()
 
-    _console.print("Rolling out a version that never becomes ready, in waves of 1, 10% and 100%.")
-    await client.patch(SYNTHESIZER, "", name, sample.BAD_CHANGE)
+    _console.print("Rolling out a version that never becomes ready, in waves of 1, 10%, 50% and 100%.")
+    await client.patch(PACKAGE, "", name, sample.package(is_bad=True))
     await _until(harmed, "the first wave had not started")  # On a busy machine it can outlast the deadline.
-    await client.patch(SYNTHESIZER, "", name, sample.SHORT_DEADLINE)
+    await client.patch(PACKAGE, "", name, sample.SHORT_DEADLINE)
     why = await _until(halt, "the rollout had not halted")
     _console.print(f"It halted, having reached {len(await harmed())} of {size} compositions: {why}.")
     await commands.undo(client, namespace, name)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
@@ -57,3 +58,11 @@ def host_and_port(name: str, text: str) -> tuple[str, int]:
     if not (colon and port.isdecimal() and len(port) <= 5 and int(port) <= 65535):
         raise UserError(f"{name} must be HOST:PORT, such as 127.0.0.1:8080, not {text!r}")
     return host.removeprefix("[").removesuffix("]") or "0.0.0.0", int(port)
+
+
+SourceFlag = Annotated[
+    Path | None,
+    typer.Option(
+        "--source", help="A local folder in place of a Package's source.", metavar="DIR", is_eager=True
+    ),
+]

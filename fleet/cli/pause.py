@@ -13,6 +13,8 @@ from actors.leases import read_fleet
 from fleet.cli.flags import ClusterFlags, flag, namespace_name
 from fleet.cli.subjects import ObjectNamespace, advising, find_subject, parse_subject
 from fleet.compositions.api import COMPOSITION, SLICE, SYMPHONY, SYNTHESIZER
+from fleet.compositions.packages.api import PACKAGE
+from fleet.compositions.sets.api import COMPOSITION_SET
 from fleet.engine.partitions import LABEL, Key
 from fleet.engine.pause import ALL_PAUSED, PAUSED, REASON_LENGTH, pause_in
 from fleet.errors import UserError
@@ -25,7 +27,9 @@ from fleet.kube.kinds import NAMESPACE, Kind, Obj
 from fleet.kube.meta import Meta
 from fleet.logs import printable
 
-_ALWAYS = {kind.resource for kind in (COMPOSITION, SYMPHONY, SYNTHESIZER, NAMESPACE)}
+_ALWAYS = {
+    kind.resource for kind in (COMPOSITION, SYMPHONY, SYNTHESIZER, PACKAGE, COMPOSITION_SET, NAMESPACE)
+}
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,9 @@ from fleet.compositions.dependencies import REMOTE
 from fleet.compositions.diff.cleanup import remove_diff_requests
 from fleet.compositions.rollouts.members import BEFORE
 from fleet.compositions.rollouts.record import LABEL as ROLLOUT_RECORD
+from fleet.compositions.set_member import LEAVING, SET, STAMP
 from fleet.compositions.slices.history import HISTORY
+from fleet.compositions.slices.hook_progress import HOOKS
 from fleet.compositions.slices.job_outcomes import RUNS
 from fleet.compositions.slices.ready_times import round_ready_times
 from fleet.compositions.slices.unsealing import unseal_slices
@@ -75,6 +77,10 @@ def command(
             REMOVED,
             HISTORY,
             RUNS,
+            HOOKS,
+            SET,
+            STAMP,
+            LEAVING,
             BEFORE,
             ROLLOUT_RECORD,
         },

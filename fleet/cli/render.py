@@ -10,7 +10,7 @@ import typer
 import uvloop
 import yaml
 
-from fleet.cli.flags import ClusterFlags, OutputFlag, names, seconds
+from fleet.cli.flags import ClusterFlags, OutputFlag, SourceFlag, flag, names, namespace_name, seconds
 from fleet.compositions.options import Options
 from fleet.compositions.render.report import report
 from fleet.compositions.render.run import render
@@ -30,13 +30,19 @@ def command(
     name: Annotated[str, typer.Argument(help="The composition, unless the files have only one.")] = "",
     files: Annotated[
         list[Path] | None,
-        typer.Option("--file", "-f", help="The composition, its synthesizer and its inputs.", metavar="FILE"),
+        typer.Option(
+            "--file",
+            "-f",
+            help="The composition or set, its Package or Synthesizer, and inputs.",
+            metavar="FILE",
+        ),
     ] = None,
     # Eager, so that FLEET_NAMESPACE, which is where the Leases are, does not stand for it.
     namespace: Annotated[
         str, typer.Option("--namespace", "-n", help="The composition's.", is_eager=True)
     ] = "",
     live: Annotated[bool, typer.Option("--live", help="Take what the files lack from the cluster.")] = False,
+    source: SourceFlag = None,
     show_secrets: Annotated[
         bool, typer.Option("--show-secrets", help="Do not hide Secrets' values.")
     ] = False,
@@ -47,6 +53,9 @@ def command(
         list[str] | None, typer.Option(help="As for fleet run.", metavar="NAME,...")
     ] = None,
     synthesis_timeout: Annotated[str, typer.Option(help="As for fleet run.", metavar="DURATION")] = "30s",
+    fleet_namespace: Annotated[
+        str, flag("Cluster", "Where the Secret of a Package's source is.", "NAME", envvar="FLEET_NAMESPACE")
+    ] = "fleet-system",
     output: OutputFlag = "text",
     cluster: ClusterFlags,
 ) -> None:
@@ -60,6 +69,7 @@ def command(
     objects = [obj for file in files or () for obj in read_objects(file)]
     options = Options(
         runners=RunnerOptions(runner="exec", allow_python=names(allow_python)),
+        namespace=namespace_name("--fleet-namespace", fleet_namespace),
         synthesis_timeout=seconds("--synthesis-timeout", synthesis_timeout, least="1ms"),
         shared_namespaces=names(shared_namespaces),
     )
@@ -69,7 +79,7 @@ def command(
             client = (
                 await stack.enter_async_context(connect(cluster.cluster())) if live or not files else None
             )
-            sources = Sources(objects, client)
+            sources = Sources(objects, client, options, source)
             composition = await sources.composition(name, namespace)
             rendering = await render(composition, sources, options, redact=not show_secrets)
         return report(rendering, show_secrets=show_secrets)

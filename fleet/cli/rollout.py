@@ -14,6 +14,7 @@ from fleet.cli.composition_status import wave_counts
 from fleet.cli.flags import ClusterFlags, OutputFlag, flag, namespace_name
 from fleet.cli.overview import cannot_work
 from fleet.cli.signature import flattened
+from fleet.cli.subjects import synthesizer_named
 from fleet.compositions.rollouts import commands
 from fleet.compositions.rollouts.commands import LiveRollout
 from fleet.compositions.rollouts.messages import describe_rollout
@@ -35,15 +36,14 @@ command = typer.Typer(add_completion=False, help="Watch and steer a change of a 
 
 @dataclass(frozen=True)
 class Subject:
-    name: Annotated[str, typer.Argument(metavar="NAME", help="The Synthesizer.")]
+    name: Annotated[str, typer.Argument(metavar="NAME", help="A Package or a Synthesizer, or else set/NAME.")]
     cluster: ClusterFlags
     namespace: Annotated[str, flag("Cluster", "Where the fleet's Leases are.", "NAME")] = "fleet-system"
 
     def run(self, action: Callable[[Client, str, str], Awaitable[T]]) -> T:
         namespace = namespace_name("--namespace", self.namespace)
-        kind, _, name = self.name.strip().lower().rpartition("/")
-        if kind.partition(".")[0] not in ("", "synthesizer", "synthesizers") or not name:
-            raise UserError(f"name a Synthesizer, not {self.name[:80]!r}")
+        if (name := synthesizer_named(self.name)) is None:
+            raise UserError(f"name a Synthesizer, a Package or set/NAME, not {self.name[:80]!r}")
 
         async def connected() -> T:
             async with connect(self.cluster.cluster()) as client:

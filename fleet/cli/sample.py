@@ -1,46 +1,22 @@
-"""The fleet that `fleet demo` converges, and its synthesizer."""
+"""The fleet that `fleet demo` converges: a Package, and a set that gives it to every tenant."""
 
-from collections.abc import Mapping
-
+from fleet.compositions.packages.api import PACKAGE
+from fleet.compositions.sets.api import COMPOSITION_SET
 from fleet.kube.kinds import Obj
 
-API_VERSION = "eno.azure.io/v1"
-SYNTHESIZER: Obj = {
-    "apiVersion": API_VERSION,
-    "kind": "Synthesizer",
-    "metadata": {"name": "sample-app"},
-    "spec": {"image": f"python://{__name__}:synthesize"},
-}
-BAD_CHANGE: Obj = {
-    "metadata": {"annotations": {"fleet.reconciler/rollout": "1,10%,100%"}},
-    "spec": {"image": f"python://{__name__}:synthesize_badly"},
-}
-SHORT_DEADLINE: Obj = {"metadata": {"annotations": {"fleet.reconciler/rollout-deadline": "2s"}}}
-"""Both are merge patches for the Synthesizer."""
+NAME = "sample-app"
 BAD_LABEL = "sample-app/bad"
+_PLAN = {"plan": "paid"}
 
 
-def tenant(index: int) -> Obj:
-    return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": f"tenant-{index:03}"}}
-
-
-def composition(index: int, tenants: int) -> Obj:
-    namespace = tenant(index % tenants)["metadata"]["name"]
-    return {
-        "apiVersion": API_VERSION,
-        "kind": "Composition",
-        "metadata": {"namespace": namespace, "name": f"app-{index // tenants}"},
-        "spec": {"synthesizer": {"name": SYNTHESIZER["metadata"]["name"]}},
-    }
-
-
-def synthesize(resource_list: Obj, env: Mapping[str, str]) -> list[Obj]:
-    """An application's settings, identity and firewall."""
-    name, namespace = env["COMPOSITION_NAME"], env["COMPOSITION_NAMESPACE"]
-    metadata = {"name": name, "namespace": namespace}
-    firewall = {"podSelector": {"matchLabels": {"app": name}}, "policyTypes": ["Ingress"]}
-    return [
-        {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"tenant": namespace}},
+def package(*, is_bad: bool = False) -> Obj:
+    """An application's settings, identity and firewall. The settings of a bad one never become ready."""
+    metadata = {"name": "${composition.metadata.name}"}
+    marks = {"labels": {BAD_LABEL: "true"}, "annotations": {"eno.azure.io/readiness": "false"}}
+    settings = {"metadata": metadata | (marks if is_bad else {}), "data": {"tenant": "${env.TENANT}"}}
+    firewall = {"podSelector": {"matchLabels": {"app": metadata["name"]}}, "policyTypes": ["Ingress"]}
+    resources = [
+        {"apiVersion": "v1", "kind": "ConfigMap"} | settings,
         {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata},
         {
             "apiVersion": "networking.k8s.io/v1",
@@ -49,10 +25,36 @@ def synthesize(resource_list: Obj, env: Mapping[str, str]) -> list[Obj]:
             "spec": firewall,
         },
     ]
+    names: Obj = {"apiVersion": PACKAGE.api_version, "kind": PACKAGE.kind, "metadata": {"name": NAME}}
+    return names | {"spec": {"resources": resources}}
 
 
-def synthesize_badly(resource_list: Obj, env: Mapping[str, str]) -> list[Obj]:
-    """The same, with settings that never become ready."""
-    settings, *rest = synthesize(resource_list, env)
-    marks = {"labels": {BAD_LABEL: "true"}, "annotations": {"eno.azure.io/readiness": "false"}}
-    return [settings | {"metadata": settings["metadata"] | marks}, *rest]
+SHORT_DEADLINE: Obj = {"metadata": {"annotations": {"fleet.reconciler/rollout-deadline": "2s"}}}
+"""A merge patch for the Package."""
+
+
+def tenant(index: int) -> Obj:
+    return {
+        "apiVersion": "v1",
+        "kind": "Namespace",
+        "metadata": {"name": f"tenant-{index:03}", "labels": _PLAN},
+    }
+
+
+def composition_sets(size: int, tenants: int) -> list[Obj]:
+    """Each tenant gets as many as the others. What is left over is a list with a namespace for each."""
+    each, rest = divmod(size, tenants)
+    items = [{"name": f"app-{number}"} for number in range(each)]
+    sets = [_set(NAME, {"namespaces": {"matchLabels": _PLAN}, "list": items}, {}, "namespace.metadata.name")]
+    if extras := [{"name": tenant(index)["metadata"]["name"]} for index in range(rest)]:
+        sets.append(_set("extra", {"list": extras}, {"namespace": "${item.name}"}, "item.name"))
+    return sets
+
+
+def _set(name: str, members: Obj, metadata: Obj, tenant: str) -> Obj:
+    spec = {"synthesizer": {"name": NAME}, "synthesisEnv": [{"name": "TENANT", "value": f"${{{tenant}}}"}]}
+    names: Obj = {"apiVersion": COMPOSITION_SET.api_version, "kind": COMPOSITION_SET.kind}
+    return names | {
+        "metadata": {"name": name},
+        "spec": members | {"template": {"metadata": metadata, "spec": spec}},
+    }

@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from typing import Annotated
 
 from fleet.cli.flags import flag, namespace_name
+from fleet.compositions.set_member import SYNTHESIZER_PREFIX
 from fleet.engine.partitions import Key
 from fleet.errors import UserError
 from fleet.kube.access import advice
@@ -26,6 +27,16 @@ def parse_subject(text: str, namespace: str | None) -> Key:
     if not kind or name in ("", ".", "..") or "/" in name or "%" in name:
         raise UserError(f"name the object as KIND/NAME, such as composition/web, not {text[:80]!r}")
     return Key(kind, namespace_name("--namespace", namespace) if namespace else "", name)
+
+
+def synthesizer_named(text: str) -> str | None:
+    """NAME, or the one that KIND/NAME has. None for a kind that has none."""
+    kind, _, name = text.strip().lower().rpartition("/")
+    prefixes = dict.fromkeys(("", "synthesizer", "package"), "") | dict.fromkeys(
+        ("compositionset", "set"), SYNTHESIZER_PREFIX
+    )
+    prefix = prefixes.get(kind.partition(".")[0].removesuffix("s"))
+    return None if prefix is None or not name else prefix + name
 
 
 async def find_subject(client: Client, discovery: Discovery, key: Key) -> tuple[Kind, Obj]:

@@ -3,13 +3,13 @@
 import os
 import sys
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from fleet.compositions.shims import helm, kustomize
+from fleet.compositions.shims.helm_output import Installation
 from fleet.compositions.shims.tool import ToolFailed, output_of, read_input
 from fleet.kube.documents import MAX_BYTES
 from fleet.kube.kinds import Obj
@@ -37,21 +37,23 @@ def _helm(
     api_versions: Annotated[
         list[str] | None, _flag("For .Capabilities.APIVersions.", "GROUP/VERSION")
     ] = None,
+    upgrade_crds: Annotated[
+        bool, typer.Option("--upgrade-crds", help="Keep the CRDs of crds/ up to date.", is_eager=True)
+    ] = False,
 ) -> None:
     """Render a Helm chart. Each input is the value .Values.KEY."""
     flags = [f"--values={file}" for file in values or ()]
     flags += [f"--api-versions={version}" for version in api_versions or ()]
     flags += [f"--kube-version={kube_version}"] if kube_version else []
 
+    installation = Installation(
+        release or os.environ.get("COMPOSITION_NAME", "release"),
+        namespace or os.environ.get("COMPOSITION_NAMESPACE", "default"),
+        upgrade_crds,
+    )
+
     def render(inputs: dict[str, Obj], config: Obj) -> list[Obj]:
-        facts = helm.facts_in(config)
-        return (partial(helm.render_for, facts) if facts else helm.render)(
-            chart,
-            release or os.environ.get("COMPOSITION_NAME", "release"),
-            namespace or os.environ.get("COMPOSITION_NAMESPACE", "default"),
-            helm.values_of(inputs, values_from or ()),
-            flags,
-        )
+        return helm.render(chart, installation, helm.values_of(inputs, values_from or ()), flags, config)
 
     _synthesize(render)
 

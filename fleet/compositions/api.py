@@ -155,7 +155,7 @@ class Condition(Record, frozen=True):
     last_transition_time: datetime | None = None
 
 
-_Conditions = Annotated[tuple[Condition, ...], about("The Ready condition, for `kubectl wait`.")]
+Conditions = Annotated[tuple[Condition, ...], about("The Ready condition, for `kubectl wait`.")]
 
 
 class CompositionStatus(Record, frozen=True):
@@ -167,7 +167,7 @@ class CompositionStatus(Record, frozen=True):
     previous_synthesis: Annotated[Synthesis | None, about("The run before the current one.")] = None
     input_revisions: Annotated[tuple[InputRevision, ...], about("The inputs as they are now.")] = ()
     dependency_status: DependencyStatus | None = None
-    conditions: _Conditions = ()
+    conditions: Conditions = ()
 
 
 class Composition(Partial, frozen=True):
@@ -299,7 +299,7 @@ class SymphonyStatus(Record, frozen=True):
     synthesized: datetime | None = None
     reconciled: datetime | None = None
     ready: datetime | None = None
-    conditions: _Conditions = ()
+    conditions: Conditions = ()
 
 
 class Symphony(Partial, frozen=True):

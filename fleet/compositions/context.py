@@ -10,6 +10,7 @@ from fleet.compositions.cached_client import CachedClient
 from fleet.compositions.inputs.lookups import Lookups
 from fleet.compositions.inputs.tracker import Inputs
 from fleet.compositions.options import Options
+from fleet.compositions.release import Release
 from fleet.compositions.runners.interface import Runner
 from fleet.compositions.slices.model import Identity, sendable
 from fleet.compositions.slices.store import SliceStore
@@ -77,18 +78,21 @@ class Context:
         applier, user = self.clusters[self.options.remote], self.options.user_for(composition.namespace)
         return applier.acting_as(user) if user else applier
 
-    def lookups(self, composition: Composition) -> Lookups:
+    def release(self, composition: Composition) -> Release:
         meta, cluster = composition.metadata, self.applier_for(composition.metadata).cluster
+        slices = partial(self.slices.peek, meta, composition.status.current_synthesis)
 
         async def stored(kind: Kind, namespace: str, name: str) -> Obj | None:
             wanted = Identity(kind.group, kind.kind, namespace, name)
-            for slice_ in await self.slices.peek(meta, composition.status.current_synthesis):
+            for slice_ in await slices():
                 for each in slice_.resources:
-                    if not (each.deleted or each.patch or each.fault) and self.identify(meta, each) == wanted:
+                    is_applied = not (each.deleted or each.patch or each.fault or each.directives.hook)
+                    if is_applied and self.identify(meta, each) == wanted:
                         return sendable(each.obj())
             return None
 
-        return Lookups(cluster.client, cluster.discovery, composition, self.options, stored)
+        lookups = Lookups(cluster.client, cluster.discovery, composition, self.options, stored)
+        return Release(cluster.client, lookups, composition, slices)
 
     def identify(self, composition: Meta, item: Named) -> Identity:
         """A kind that discovery has not shown yet is taken for namespaced."""

@@ -12,17 +12,23 @@ from fleet.compositions.brake import check as brake
 from fleet.compositions.crds import definitions
 from fleet.compositions.diff.server import DiffServer
 from fleet.compositions.options import Options
+from fleet.compositions.packages.api import PACKAGE, package_definition
+from fleet.compositions.packages.controller import PackageController
+from fleet.compositions.packages.runner import PackageRunner
+from fleet.compositions.packages.sources.cache import SourceCache
 from fleet.compositions.reconciler import CompositionReconciler
 from fleet.compositions.runners.by_image import RunnerByImage
 from fleet.compositions.runners.pod.manifest import POD
 from fleet.compositions.runners.pod.runner import PodRunner
+from fleet.compositions.sets.api import COMPOSITION_SET, set_definition
+from fleet.compositions.sets.controller import SetController
 from fleet.compositions.symphonies.reconciler import SymphonyReconciler
 from fleet.compositions.synthesis.parser_worker import close_parsers
 from fleet.compositions.tallies import ROLLOUT, SYNTHESES
 from fleet.engine.apply.cluster import TargetCluster
 from fleet.engine.apply.registry import TargetClusters
 from fleet.engine.controller import EngineController, Need
-from fleet.engine.manager import Engine, Service
+from fleet.engine.manager import Duty, Engine, Service
 from fleet.engine.metadata import MetadataInformer
 from fleet.kube.discovery import API_SERVICE
 from fleet.kube.kinds import CONFIG_MAP, CRD, EVENT, NAMESPACE, SECRET, Kind, Obj
@@ -41,7 +47,8 @@ class Compositions(EngineController):
     def install(self, engine: Engine) -> None:
         in_pods = self.options.runners.runner == "pod"
         pods = PodRunner(engine, self.options.pods, self.options.synthesis_timeout) if in_pods else None
-        runners = RunnerByImage(self.options.runners, pods)
+        sources = SourceCache(engine.client, self.options)
+        runners = RunnerByImage(self.options.runners, pods, PackageRunner(self.options.runners, sources))
         engine.add(Service(partial(_close_at_end, runners)))
         jobs = JobWatch()
         cluster = TargetCluster(
@@ -54,10 +61,12 @@ class Compositions(EngineController):
         compositions.observers.append(partial(brake.count_holds, engine.holds))
         engine.holds.declare(brake.CAUSE)
         engine.pauses.follow(engine.add(MetadataInformer(engine.client, SYNTHESIZER)))
+        engine.add(Duty(PackageController(compositions.context, sources).run))
+        engine.add(Duty(SetController(compositions.context).run))
         engine.add(Service(DiffServer(compositions.context).run))
 
     def crds(self) -> Sequence[Obj]:
-        return definitions()
+        return [*definitions(), package_definition(), set_definition()]
 
     def needs(self) -> Sequence[Need]:
         scope = self.options.composition_namespace
@@ -75,6 +84,11 @@ class Compositions(EngineController):
             Need(EVENT, ("create",), namespace=scope),
             Need(CONFIG_MAP, (*_READ, "create", "update", "delete"), namespace=self.options.namespace),
             Need(SECRET, (*_READ, "create"), namespace=self.options.namespace),
+            Need(PACKAGE, _READ, if_served=PACKAGE),
+            Need(COMPOSITION_SET, (*_READ, "patch"), if_served=COMPOSITION_SET),
+            *(Need(kind, ("update",), "status", if_served=kind) for kind in (PACKAGE, COMPOSITION_SET)),
+            *(Need(SYNTHESIZER, ("create", "patch"), if_served=kind) for kind in (PACKAGE, COMPOSITION_SET)),
+            Need(SYNTHESIZER, ("delete",), if_served=COMPOSITION_SET),
             *self._pod_needs(),
             *self._identity_needs(),
         ]

@@ -34,6 +34,8 @@ class Options:
     """How long a removal waits for its replacement before it is held for approval. At 0, none waits."""
     health_delay: float = 5
     """How long a change of health must last to be written. Two such writes are over twice as far apart."""
+    source_cache: str = ""
+    """Where the sources of Packages are kept. By default in the folder for temporary files."""
     timing: Timing = field(default_factory=Timing)
     impersonate: str = ""
     """The name of the ServiceAccount that stands for the tenant in each namespace."""

@@ -30,7 +30,10 @@ from fleet.compositions.inputs.tracker import Inputs
 from fleet.compositions.options import Options
 from fleet.compositions.preconditions import assess
 from fleet.compositions.rollouts.gate import RolloutGate
+from fleet.compositions.rollouts.set_members import synthesizers_of
 from fleet.compositions.runners.interface import Runner
+from fleet.compositions.set_member import spread_name, stamp_on
+from fleet.compositions.sets.reconciler import MemberReconciler
 from fleet.compositions.slices.store import SliceStore
 from fleet.compositions.status.health import Observed
 from fleet.compositions.status.phase import Situation, progressed
@@ -86,6 +89,7 @@ class CompositionReconciler(Reconciler[Composition]):
         self._users: Index[str, Key] = Index()
         """The compositions of each synthesizer."""
         self._gate: RolloutGate = RolloutGate(self._context, self._users)
+        self._members = MemberReconciler(self._context, self._gate)
         self._dispatcher = Dispatcher(self._context)
         self._applier = CompositionApplier(self._context, jobs)
         self._removals = OverdueRemovals(self._context)
@@ -97,6 +101,7 @@ class CompositionReconciler(Reconciler[Composition]):
             self._dependencies.observe,
             self._gauges.observe,
             self._gate.observe,
+            self._members.observe,
         ]
 
     @property
@@ -107,20 +112,22 @@ class CompositionReconciler(Reconciler[Composition]):
         return parse(obj, Composition)
 
     def spread_name(self, meta: Meta) -> str:
+        if stamp := stamp_on(meta):
+            return spread_name(stamp.set, stamp.item)
         symphony = meta.controller(SYMPHONY.kind)
         return symphony.name if symphony else meta.name
 
     def pause_parents(self, root: Composition) -> tuple[Key, ...]:
-        synthesizer = Key(SYNTHESIZER.kind, "", root.spec.synthesizer.name)
+        synthesizers = tuple(Key(SYNTHESIZER.kind, "", name) for name in synthesizers_of(root))
         if symphony := root.metadata.controller(SYMPHONY.kind):
-            return synthesizer, Key(SYMPHONY.kind, root.metadata.namespace, symphony.name)
-        return (synthesizer,)
+            return *synthesizers, Key(SYMPHONY.kind, root.metadata.namespace, symphony.name)
+        return synthesizers
 
     def is_settled(self, root: Composition) -> bool:
         return is_ready(root) and not root.metadata.deleting
 
     def observe(self, key: Key, old: Composition | None, new: Composition | None) -> None:
-        before, after = ([c.spec.synthesizer.name] if c else [] for c in (old, new))
+        before, after = synthesizers_of(old), synthesizers_of(new)
         if before != after:
             self._users.move(key, before, after)
         for observer in self.observers:
@@ -128,10 +135,11 @@ class CompositionReconciler(Reconciler[Composition]):
 
     async def reconcile(self, key: Key, root: Composition | None) -> Result:
         try:
+            root, result = await self._members.reconcile(key, root)
             if root and not root.metadata.deleting:
-                result = await self._converge(key, root)
+                result |= await self._converge(key, root)
             else:
-                result = await self._delete(key, root)
+                result |= await self._delete(key, root)
             result |= await self._context.slices.collect_garbage(key, self._latest(key))
         except BaseException:
             self._dispatcher.withdraw(key)

@@ -33,5 +33,10 @@ class Timing:
     throttle_per_resource: float = 0.0002
     """A pass looks at every resource, whichever of them changed. So a large composition waits this long for
     each between two passes, and a stream of events takes the same small share of the shard at any size."""
+    fetch: float = 120
+    """For one visit to a Package's source."""
+    source_retry: Backoff = Backoff(5, 300)
+    set_removal: float = 10
+    """So long a member that has left its set waits, for others that leave with it."""
     lost_slice_grace: float = 5
     """A synthesis that is younger than this is not repeated for a missing slice."""

@@ -23,6 +23,8 @@ class Need:
     namespace: str = ""
     name: str = ""
     """If the verbs are needed only on objects of this name."""
+    if_served: Kind | None = None
+    """If they are needed only where the CRD of this kind is installed."""
 
 
 class EngineController(ABC):

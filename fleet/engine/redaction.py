@@ -20,6 +20,8 @@ _SHORTEST_IN_BASE64 = 6
 _THOROUGH_BYTES = 32 * 1024
 _MOST_SECRETS, _MOST_BYTES = 2000, 256 * 1024
 _BLOCK = re.compile(b".{%d}" % _RUN, re.DOTALL)
+_SHORT_SETTING = re.compile(rb"""[\w"']: +["']?([^\s"',{}]{6,11})(?![^\s"',}])""")
+"""A value in a Secret that is a whole values file. A chart prints it without what stands around it."""
 _JOINED_AFTER = re.compile(rb"[.-]?[A-Za-z0-9]|(;[0-9]+)+m")
 _JOINED_BEFORE = re.compile(rb"[A-Za-z0-9][.-]?\Z")
 _ESCAPE_BEFORE = re.compile(rb"(\\[a-z]|(\\x|\\u..|%)[0-9A-Fa-f]{2}|\[[0-9;]*m)\Z")
@@ -168,6 +170,7 @@ def _forms(secret: bytes) -> Iterator[bytes]:
             for ascii_only in (True, False):
                 yield json.dumps(secret.decode(), ensure_ascii=ascii_only)[1:-1].encode()
         yield from (line for line in map(bytes.strip, secret.splitlines()) if _SHORT <= len(line) < _RUN)
+        yield from _SHORT_SETTING.findall(secret)
 
 
 def _encode(text: str) -> bytes:

@@ -6,6 +6,7 @@ import msgspec
 
 from actors.leases import FleetLeases
 from fleet.compositions.api import COMPOSITION, SYMPHONY, Composition, Symphony, parse
+from fleet.compositions.pinning.controller import GROUP
 from fleet.compositions.status.phase import Phase, stored_phase
 from fleet.engine.partitions import LABEL, Key, label_of, parse_label
 from fleet.explain.compositions import explain_composition, explain_symphony, symphony_phase
@@ -81,11 +82,13 @@ async def explain(
         running=fleet.live if fleet else None,
         partition=None if partition is None else label_of(partition),
         shard=shard,
-        causes=[*_unattended(fleet, partition, shard), *causes],
+        causes=[*_unattended(fleet, partition, shard, kind), *causes],
     )
 
 
-def _unattended(fleet: FleetLeases | None, partition: int | None, shard: str | None) -> Iterator[Finding]:
+def _unattended(
+    fleet: FleetLeases | None, partition: int | None, shard: str | None, kind: Kind
+) -> Iterator[Finding]:
     if fleet and fleet.unwritable:
         yield Finding(
             Cause.NO_FLEET, f"no fleet can work: the API server stores nothing ({fleet.unwritable})"
@@ -95,6 +98,8 @@ def _unattended(fleet: FleetLeases | None, partition: int | None, shard: str | N
             Cause.NO_FLEET,
             "no fleet is running; if one runs in another namespace, name it with --fleet-namespace",
         )
+    elif kind.group == GROUP:
+        return  # A Package or a set is in no partition.
     elif partition is None:
         yield Finding(
             Cause.NOT_ADMITTED,

@@ -77,7 +77,9 @@ class Discovery:
 
     async def kinds(self) -> list[Kind]:
         """All that the server has now, or had a moment ago."""
-        await self._refresh()
+        await self._refresh(
+            self.refresh_pause / 5
+        )  # Each synthesis of a chart waits for this with its permit.
         return list(self._kinds.values())
 
     async def find(self, name: str) -> Kind:
@@ -127,13 +129,13 @@ class Discovery:
             )
         return None
 
-    async def _refresh(self) -> None:
+    async def _refresh(self, pause: float | None = None) -> None:
         """Returns once a request that began after this call is answered. Concurrent callers share it."""
         asked, before = time.monotonic(), self._failure
         async with self._lock:
             timed_out = self._failure is not before and isinstance(self._failure, Unlisted)
             if self._began <= asked and not timed_out:
-                await asyncio.sleep(max(0.0, self._began + self.refresh_pause - time.monotonic()))
+                await asyncio.sleep(max(0.0, self._began + (pause or self.refresh_pause) - time.monotonic()))
                 began = time.monotonic()
                 try:
                     async with asyncio.timeout(self._patience):

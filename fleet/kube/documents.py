@@ -16,7 +16,7 @@ from fleet.kube.kinds import Obj
 from fleet.kube.yamlstream import MAX_DEPTH, TOO_DEEP, Malformed, parse_yaml
 
 MAX_BYTES = 256 * 2**20
-_SUFFIXES = (".yaml", ".yml", ".json")
+SUFFIXES = (".yaml", ".yml", ".json")
 _SPACE = re.compile(r"\s*")
 
 
@@ -36,7 +36,7 @@ def parse_documents(data: bytes, source: str) -> list[Any]:
 
 def read_objects(path: str | Path) -> list[Obj]:
     """The objects in a file, in the YAML and JSON files directly inside a folder, or on standard input."""
-    return [obj for file in _files(Path(path)) for obj in _objects(*read_file(file))]
+    return [obj for file in _files(Path(path)) for obj in objects_of(*read_file(file))]
 
 
 def read_file(path: str | Path) -> tuple[bytes, str]:
@@ -104,13 +104,13 @@ def _files(path: Path) -> list[Path]:
         visible = [file for file in path.iterdir() if not (file.name.startswith(".") or file.is_dir())]
     except OSError as error:
         raise DocumentError(one_line(f"cannot read {path}: {error.strerror}")) from None
-    files = sorted(file for file in visible if file.suffix.lower() in _SUFFIXES)
+    files = sorted(file for file in visible if file.suffix.lower() in SUFFIXES)
     if not files:
         raise DocumentError(one_line(f"{path} holds no .yaml, .yml or .json file"))
     return files
 
 
-def _objects(data: bytes, source: str) -> list[Obj]:
+def objects_of(data: bytes, source: str) -> list[Obj]:
     documents = enumerate(parse_documents(data, source), 1)
     return [
         obj for number, document in documents for obj in _flatten(document, f"{source}: document {number}")

@@ -5,15 +5,19 @@ docstring becomes its description, and `about` adds what a type cannot say.
 """
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cache
+from typing import Any, TypeVar, cast
 
 import msgspec
 import msgspec.inspect as types
 
 from fleet.errors import UserError
 from fleet.kube.kinds import CRD, Kind, Obj
+from fleet.kube.meta import Partial
+
+T = TypeVar("T")
 
 _ANYTHING = {"x-kubernetes-preserve-unknown-fields": True}
 _SCALARS: dict[type[types.Type], Obj] = {
@@ -86,6 +90,52 @@ def definition(kind: Kind, root: type, columns: Sequence[Column] = ()) -> Obj:
 def structural_schema(python_type: Any) -> Obj:
     """The OpenAPI schema of a type, in the subset that Kubernetes calls structural."""
     return _schema(types.type_info(python_type), getattr(python_type, "__name__", "the type"), ())
+
+
+def unknown_fields(value: Any, python_type: Any, where: str = "") -> list[str]:
+    """The paths of the fields that parsing would drop."""
+    return list(_unknown(value, _schema_of(python_type), where))
+
+
+def parse_strictly(value: Any, record: type[T], where: str = "") -> T:
+    """Raises UserError, also for a field that the type lacks. A null counts as absent, as on the server."""
+    schema = _schema_of(cast(Hashable, record))
+    if unknown := list(_unknown(value, schema, where)):
+        raise UserError(f"there is no field {', '.join(unknown)[:500]}")
+    try:
+        return msgspec.convert(_without_nulls(value, schema), record)
+    except msgspec.ValidationError as error:
+        raise UserError(str(error).replace("`$.", f"`{where}." if where else "`")) from None
+
+
+@cache
+def _schema_of(python_type: Any) -> Obj:
+    """An object's own metadata has more fields than Fleet reads."""
+    schema = structural_schema(python_type)
+    if issubclass(python_type, Partial):
+        schema["properties"] |= {name: {} for name in (*_STANDARD_FIELDS, "status")}
+        schema["properties"]["metadata"] = {"additionalProperties": {}}
+    return schema
+
+
+def _unknown(value: Any, schema: Obj, where: str) -> Iterator[str]:
+    if isinstance(value, list | tuple):
+        for index, each in enumerate(value):
+            yield from _unknown(each, schema.get("items", {}), f"{where}[{index}]")
+    elif isinstance(value, dict) and "properties" in schema:
+        for key, each in value.items():
+            path = f"{where}.{key}".lstrip(".")
+            known = schema["properties"].get(key)
+            yield from [path] if known is None else _unknown(each, known, path)
+
+
+def _without_nulls(value: Any, schema: Obj) -> Any:
+    if isinstance(value, list | tuple) and "items" in schema:
+        return [_without_nulls(each, schema["items"]) for each in value]
+    if isinstance(value, dict) and ("properties" in schema or "additionalProperties" in schema):
+        fields = schema.get("properties", {})
+        return {k: _without_nulls(v, fields.get(k, {})) for k, v in value.items() if v is not None}
+    return value
 
 
 def _struct_type(root: type) -> types.StructType:

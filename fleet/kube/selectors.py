@@ -3,6 +3,10 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
+
+from fleet.errors import UserError
+from fleet.kube.meta import Record
 
 MAX_LENGTH = 16 * 1024
 
@@ -64,6 +68,32 @@ class Selector:
         return ",".join(map(str, self.requirements))
 
 
+class _Expression(Record, frozen=True):
+    key: str
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
+    values: tuple[str, ...] = ()
+
+
+class LabelSelector(Record, frozen=True):
+    """As objects have it."""
+
+    match_labels: dict[str, str] = {}  # noqa: RUF012
+    match_expressions: tuple[_Expression, ...] = ()
+
+    def selector(self) -> Selector:
+        """Raises UserError."""
+        requirements = [Requirement(key, "=", frozenset([value])) for key, value in self.match_labels.items()]
+        for each in self.match_expressions:
+            if bool(each.values) != each.operator.endswith("In"):
+                raise UserError("in a selector, In and NotIn need values, and the other operators take none")
+            operator = {"In": "in", "NotIn": "notin", "Exists": "", "DoesNotExist": "!"}[each.operator]
+            requirements.append(Requirement(each.key, operator, frozenset(each.values)))
+        try:
+            return Selector(tuple(map(_checked, requirements)))
+        except ValueError as error:
+            raise UserError(f"in a selector, {error}") from None
+
+
 def parse_selector(text: str) -> Selector:
     """Raises ValueError for what the API server would refuse."""
     if len(text) > MAX_LENGTH:
@@ -84,21 +114,26 @@ def parse_selector(text: str) -> Selector:
 
 def _requirement(match: re.Match[str]) -> Requirement:
     key = match["absent"] or match["key"]
-    prefix, slash, name = key.rpartition("/")
-    if not _NAME.fullmatch(name) or (slash and (len(prefix) > 253 or not _PREFIX.fullmatch(prefix))):
-        raise ValueError(f"{key[:80]!r} is not a valid label key")
     if match["membership"]:
         operator, values = match["membership"], [value.strip() for value in match["values"].split(",")]
     elif match["operator"]:
         operator, values = match["operator"].replace("==", "="), [match["value"]]
     else:
         operator, values = "!" if match["absent"] else "", []
-    for value in values:
+    return _checked(Requirement(key, operator, frozenset(values)))
+
+
+def _checked(requirement: Requirement) -> Requirement:
+    key, operator = requirement.key, requirement.operator
+    prefix, slash, name = key.rpartition("/")
+    if not _NAME.fullmatch(name) or (slash and (len(prefix) > 253 or not _PREFIX.fullmatch(prefix))):
+        raise ValueError(f"{key[:80]!r} is not a valid label key")
+    for value in sorted(requirement.values):
         if value and not _NAME.fullmatch(value):
             raise ValueError(f"{value[:80]!r} is not a valid label value")
         if operator in ("<", ">") and not _is_integer(value):
             raise ValueError(f"{key}{operator} needs a whole number")
-    return Requirement(key, operator, frozenset(values))
+    return requirement
 
 
 def _is_integer(text: str) -> bool:

@@ -9,7 +9,9 @@ from fleet.compositions.rollouts.record import LABEL as ROLLOUT_RECORD
 from fleet.kube.client import Client
 from fleet.kube.install import apply_all
 from fleet.kube.kinds import CONFIG_MAP
+from support.packages import Packages
 from support.tenant import Tenant
+from support.tools import path_with_tools
 
 
 @pytest.fixture
@@ -47,3 +49,10 @@ def lag(tenant):
 
     tenant.interceptors["watch"] = lagging
     return pausing
+
+
+@pytest.fixture
+async def packages(tenant, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", path_with_tools())
+    async with Packages(tenant, tmp_path / "cache") as packages:
+        yield packages

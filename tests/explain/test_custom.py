@@ -6,6 +6,7 @@ import json
 import pytest
 
 from fleet import Controller, Resource
+from fleet.compositions.runners.pod.manifest import POD
 from fleet.rivven import controller
 from support.fleet import fleet
 from support.node import hollow_node, service_account
@@ -51,7 +52,12 @@ async def test_a_rivven_cluster_is_followed_down_to_its_pod(cluster, client):
             {"apiVersion": RIVVEN, "kind": "RivvenCluster", "metadata": {"name": name}, "spec": spec}
         )
 
+    async def has_reported():
+        pod = await client.find(POD, cluster.namespace, "rivven-events-1")
+        return pod and pod["status"].get("conditions")
+
     async with hollow_node(client, cluster.namespace, lambda pod: pod["metadata"]["name"].endswith("-0")):
+        await eventually(has_reported)
         found = await says(
             cluster, "rivvencluster/events", "Workload", "rivven-events has 1 of 2 replicas ready"
         )

@@ -75,6 +75,8 @@ class ResourceReconciler:
         resource = entry.resource
         if resource.fault:
             raise Refused(resource.fault)
+        if resource.directives.hook:
+            return await self._leave_to_hooks(entry)
         if not resource.directives.overrides and self._handling(resource.directives.settings).disabled:
             return await self._give_up(entry)
         if resource.patch:
@@ -217,6 +219,12 @@ class ResourceReconciler:
     def _interval(self, handling: Handling) -> float | None:
         default = self.context.options.default_reconcile_interval if handling.default_interval else None
         return handling.interval or default
+
+    async def _leave_to_hooks(self, entry: Entry) -> Outcome:
+        earlier = self.previous.get(entry.target)
+        if earlier and not (earlier.resource.directives.hook or entry.successor):
+            return await self._give_up(entry)
+        return Outcome(_reconciled(entry, None))
 
     async def _give_up(self, entry: Entry) -> Outcome:
         if not entry.resource.patch and (address := await self.locate(entry)):

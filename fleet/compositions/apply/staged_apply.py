@@ -16,6 +16,7 @@ from fleet.compositions.api import COMPOSITION, Composition, ResourceState
 from fleet.compositions.apply import plan
 from fleet.compositions.apply.errors import ErrorRecorder, is_quiet, is_unserved
 from fleet.compositions.apply.health_checks import MISSING
+from fleet.compositions.apply.hooks import Hooks, PendingHook
 from fleet.compositions.apply.plan import Entry, Slot, Stage
 from fleet.compositions.apply.resource_reconciler import Outcome, ResourceReconciler
 from fleet.compositions.apply.resource_remover import ResourceRemover
@@ -28,11 +29,11 @@ from fleet.compositions.apply.resource_timers import (
 from fleet.compositions.directives.annotations import Handling, resolve
 from fleet.compositions.errors import DirectiveError
 from fleet.compositions.slices.history import Past
-from fleet.compositions.slices.job_outcomes import runs_in
+from fleet.compositions.slices.job_outcomes import annotation, runs_in
 from fleet.compositions.slices.model import Slice
 from fleet.engine.apply.applier import Refused
 from fleet.engine.apply.removal import RemovalState
-from fleet.engine.health import HEALTHY, Verdict
+from fleet.engine.health import HEALTHY, Health, Verdict
 from fleet.engine.pause import Paused
 from fleet.engine.reconcile import Result, requeue_after
 from fleet.engine.tasks import fan_out
@@ -64,6 +65,8 @@ class StagedApply:
         self._key = reconciler.owner.claimant.key
         self._count = 0
         self._next = inf
+        self._hook: PendingHook | None = None
+        self._has_begun = True
         self.entries = plan.entries_of(slices, self._context.identifier(composition.metadata))
         plan.link(self.entries)
         self._tombstones = [entry for entry in self.entries if entry.resource.deleted]
@@ -82,6 +85,10 @@ class StagedApply:
 
     @property
     def error(self) -> str:
+        if self._hook and (
+            self._hook.is_error or (self._hook.has_failed and self._composition.metadata.deleting)
+        ):
+            return f"{self._hook.entry}: {self._hook.why}"
         failed = next((entry for entry in self.entries if entry.state.reconciliation_error), None)
         return f"{failed}: {failed.state.reconciliation_error}" if failed else ""
 
@@ -95,7 +102,8 @@ class StagedApply:
     def states(self) -> list[ResourceState]:
         """A removal that is put off does not keep the synthesis from being reconciled and ready."""
         put_off = self.put_off
-        return [entry.state for entry in self.entries if entry not in put_off]
+        hooks = [ResourceState(reconciled=self._has_begun)] if self._hook else []
+        return [entry.state for entry in self.entries if entry not in put_off] + hooks
 
     @property
     def blind(self) -> bool:
@@ -111,7 +119,9 @@ class StagedApply:
     @property
     def health(self) -> Verdict:
         """That of the first of its worst resources, which the reason names. It is not redacted."""
-        if (worst := self._health.worst(self.entries)) is None:
+        if self._hook and self._hook.has_failed:
+            return Verdict(Health.DEGRADED, f"{self._hook.entry}: {self._hook.why}")
+        if not self._has_begun or (worst := self._health.worst(self.entries)) is None:
             return HEALTHY
         return worst[1]._replace(reason=f"{worst[0]}: {worst[1].reason}")
 
@@ -142,6 +152,8 @@ class StagedApply:
 
     async def apply(self, *, approved: bool = False) -> None:
         """`approved` lets every tombstone go."""
+        if not await self._run_hooks(after_resources=False):
+            return
         stages = plan.applying(self.entries)
         open_group = plan.open_group(stages)
 
@@ -172,26 +184,41 @@ class StagedApply:
             await self._remove(self._tombstones, ResourceRemover(self._reconciler, self.entries))
         await self._save()
         await self._prune()
+        if plan.open_group(stages) is None:
+            await self._run_hooks(after_resources=True)
 
     async def delete(self, *, leave: bool) -> bool:
         """Whether all is gone. Progress is not stored: a new owner proves each absence again."""
+        if not (leave or await self._run_hooks(after_resources=False)):
+            return False
         remover = ResourceRemover(self._reconciler, self.entries, leave=leave)
         stages = [Stage(self.entries, [])] if leave else plan.deleting(self.entries)
         for stage, blocker in plan.walk(stages, lambda entry: entry.state.deleted):
             if blocker:
                 break
             await self._remove(stage.entries, remover)
-        return all(entry.state.deleted for entry in self.entries)
+        are_gone = all(entry.state.deleted for entry in self.entries)
+        return are_gone and (leave or await self._run_hooks(after_resources=True))
+
+    async def _run_hooks(self, *, after_resources: bool) -> bool:
+        """Whether they are over."""
+        if any(entry.resource.directives.hook for entry in self.entries):
+            hooks = Hooks(self._reconciler, self._composition, self._slices, self.entries, self._errors)
+            self._hook = await hooks.run(after_resources=after_resources)
+        if self._hook:
+            self._has_begun, self._next = after_resources, min(self._next, monotonic() + self._hook.after)
+        return self._hook is None
 
     async def _remove(self, entries: Sequence[Entry], remover: ResourceRemover) -> None:
         due = await _filter(entries, self._is_due)
         await self._fan_out(lambda entry: self._reconcile(entry, remover.remove(entry)), due)
 
     def _awaited(self) -> Iterator[tuple[Entry, str]]:
-        all_progress = ((entry, self._progress.get(entry.slot)) for entry in self.entries if self._progress)
-        return (
-            (entry, progress.waiting) for entry, progress in all_progress if progress and progress.waiting
-        )
+        if self._hook:
+            yield self._hook.entry, self._hook.why
+        for entry in self.entries if self._progress else ():
+            if (progress := self._progress.get(entry.slot)) and progress.waiting:
+                yield entry, progress.waiting
 
     def _mark_removable(self, open_group: int | None, approved: bool) -> None:
         """Tell each tombstone whether it may go. Without a deadline, it waits only for its group."""
@@ -308,7 +335,7 @@ class StagedApply:
             start += len(entries)
             runs = {entry.resource.digest: entry.run for entry in entries if entry.run}
             if runs and runs != runs_in(slice_):
-                self._slices[number] = slice_ = await self._context.slices.write_runs(slice_, runs)
+                self._slices[number] = slice_ = await self._context.slices.annotate(slice_, annotation(runs))
             states = tuple(entry.state for entry in entries)
             if states != slice_.states:
                 self._slices[number] = await self._context.slices.write_states(slice_, states)

@@ -8,6 +8,7 @@ from fleet.compositions.brake.removal import Author
 from fleet.compositions.context import Context
 from fleet.compositions.inputs.revisions import is_change
 from fleet.compositions.inputs.tracker import UNREADABLE, NotAllowed, kind_for, object_for
+from fleet.compositions.set_member import stamp_on
 from fleet.compositions.slices.history import history_of
 from fleet.compositions.slices.model import Slice
 from fleet.compositions.synthesizer_version import same_synthesizer
@@ -62,8 +63,8 @@ async def find_author(
 
 
 async def is_tenants(context: Context, composition: Meta) -> bool:
-    """Not if it is another root's output, or its symphony is."""
-    if CLAIM in composition.annotations:
+    """Not if it is another root's output, a set's member, or its symphony is an output."""
+    if CLAIM in composition.annotations or stamp_on(composition):
         return False
     if (symphony := composition.controller(SYMPHONY.kind)) is None:
         return True

@@ -12,6 +12,7 @@ from fleet.compositions.brake.authorship import is_tenants
 from fleet.compositions.brake.check import judge
 from fleet.compositions.brake.removal import Author, Removal, code_for, hold_for, removal_of
 from fleet.compositions.context import Context
+from fleet.compositions.set_member import LEAVING, Leaving
 from fleet.compositions.slices.history import history_of
 from fleet.compositions.slices.model import Slice
 from fleet.compositions.status.deletion_hold import APPROVED, REMOVED, DeletionHold, hold_after, with_hold
@@ -43,6 +44,9 @@ class OverdueRemovals:
             hold, braked = await check_removed_variation(self._context, composition)
             if not braked and (left := self._time_left(since)) > 0:
                 hold, result = None, requeue_after(left, "its variation is gone")
+        elif meta.labels.get(LEAVING) in (Leaving.HELD, Leaving.ALLOWED):
+            hold, braked = await check_leaving_member(self._context, composition)
+            hold = hold if braked else None
         if not hold and (put_off := staged.put_off):
             waits = RemovalState.WAITING in put_off.values()
             left = (
@@ -89,16 +93,29 @@ def _removed_since(meta: Meta) -> datetime | None:
 
 
 async def check_removed_variation(context: Context, member: Composition) -> tuple[DeletionHold, bool]:
-    """A removed variation as an empty output: what an approval would be for, and whether it takes one."""
+    """What an approval would be for, and whether it takes one."""
+    hold, held, unknown = await _as_empty_output(context, member, " with its variation")
+    if held and await is_tenants(context, member.metadata):
+        held = held if held.is_too_much(Author.TENANT) else None
+    return hold, bool(held or unknown)
+
+
+async def check_leaving_member(context: Context, member: Composition) -> tuple[DeletionHold, bool]:
+    """The same for one that has left its set. That takes an approval for data, or if many leave with it."""
+    hold, held, unknown = await _as_empty_output(context, member, " as it has left its set")
+    is_one_of_many = member.metadata.labels.get(LEAVING) == Leaving.HELD and member.status.current_synthesis
+    return hold, bool(is_one_of_many or unknown or (held and (held.data or held.locked)))
+
+
+async def _as_empty_output(
+    context: Context, member: Composition, circumstance: str
+) -> tuple[DeletionHold, Removal | None, bool]:
+    """The last is true if a slice is lost: what that named is unknown, and may be data."""
     meta, current = member.metadata, member.status.current_synthesis
     slices = await context.slices.peek(meta, current)
     resources = [r for slice_ in slices for r in slice_.resources if not outlives_composition(r, meta)]
-    going = [Slice(Meta(), "", tuple(resources), ())]
-    held = await judge(context, member, going, ())
-    if held and await is_tenants(context, meta):
-        held = held if held.is_too_much(Author.TENANT) else None
+    held = await judge(context, member, [Slice(Meta(), "", tuple(resources), ())], ())
     removal = removal_of(resources, (), partial(context.identify, meta))
-    hold = hold_for(removal, meta.uid, current.uuid if current else "", " with its variation")
-    # What a lost slice named is unknown, and may be data.
+    hold = hold_for(removal, meta.uid, current.uuid if current else "", circumstance)
     unknown = context.options.deletion_brake and current and len(slices) < len(current.resource_slices)
-    return hold, bool(held or unknown)
+    return hold, held, bool(unknown)

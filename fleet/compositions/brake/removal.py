@@ -10,7 +10,8 @@ import orjson
 
 from fleet.compositions.apply.patches import deletes
 from fleet.compositions.directives.annotations import is_patch, resolve, valid_settings
-from fleet.compositions.slices.items import Item
+from fleet.compositions.helm_protocol import HOOK
+from fleet.compositions.slices.items import Item, is_patch_manifest
 from fleet.compositions.slices.model import Identity, StoredResource
 from fleet.compositions.status.deletion_hold import FOR_KEY, DeletionHold
 from fleet.engine.apply.applier import Refused
@@ -79,7 +80,7 @@ def removal_of(
         named.add(target := identify(item))
         if (target in had or holds_data(*target[:2])) and _is_deleting_patch(item.manifest):
             patched_away.add(target)
-        elif target not in known and not _is_patch(item.manifest):
+        elif target not in known and not (is_patch_manifest(item.manifest) or HOOK in item.manifest):
             added.add(target)
     dropped = {target: had[target].obj() for target in had.keys() - named}
     targets = {t for t, obj in dropped.items() if not is_marked_to_stay(obj)} | (patched_away - doomed)
@@ -124,10 +125,6 @@ def _deletes_its_claims(obj: object) -> bool:
         }:
             return True
     return False
-
-
-def _is_patch(manifest: str) -> bool:
-    return '"Patch"' in manifest and is_patch(orjson.loads(manifest))
 
 
 def _is_deleting_patch(manifest: str) -> bool:

@@ -7,7 +7,7 @@ from functools import cache, lru_cache
 from typing import Any, TypeAlias
 
 from cel_expr_python import cel
-from cel_expr_python.ext import ext_encoders, ext_lists, ext_strings
+from cel_expr_python.ext import ext_encoders, ext_lists, ext_optional, ext_strings
 
 from fleet.compositions.cel.cost import CostBudget, OverBudget
 from fleet.compositions.cel.syntax import Constant, FunctionCall, Node, read_tree, reads, walk
@@ -20,6 +20,8 @@ _Selection: TypeAlias = dict[str, "_Selection | None"]
 """Keys of a map, each with the part of its value that is wanted, or None for all of it."""
 
 _COMPILE_ERROR = re.compile(r"<input>:(\d+):(\d+): (.*)")
+_OPTIONAL = re.compile(r"[.[]\s*\?|\boptional\b")
+_AS_LIST = "map(v, type(v) != type(optional.none()) ? [v] : v.hasValue() ? [v.value()] : [])[0]"
 _MISSING_KEY = re.compile(r'Key not found in map : "(.*)"')
 
 
@@ -38,6 +40,8 @@ class Expression:
     _program: cel.Expression = field(compare=False, repr=False)
     _tree: Node = field(compare=False, repr=False)
     _selection: _Selection = field(compare=False, repr=False)
+    is_optional: bool = False
+    """It evaluates to a list, of its value or of nothing: the library cannot hand an optional over."""
 
     @property
     def paths(self) -> Iterable[tuple[str, ...]]:
@@ -57,7 +61,7 @@ class Expression:
             plain = value.plain_value()
         except (OverBudget, RecursionError):
             raise TooCostly from None
-        except (RuntimeError, ValueError, TypeError, OverflowError) as error:
+        except (RuntimeError, ValueError, TypeError, OverflowError, SystemError) as error:
             if "budget exceeded" in str(error):
                 raise TooCostly from None
             raise ExpressionError(self._explain(str(error))) from None
@@ -73,14 +77,20 @@ class Expression:
 
 
 @lru_cache(maxsize=2048)
-def compile_expression(text: str) -> Expression:
-    """Raises ExpressionError, also for an expression that is too costly whatever the data."""
+def compile_expression(text: str, variables: tuple[str, ...] = ()) -> Expression:
+    """Raises ExpressionError, also for an expression that is too costly whatever the data.
+
+    Without `variables`, it has those of an annotation. With them, it has optionals too.
+    """
+    environment = _environment(variables)
     if len(text) > MAX_LENGTH:
         raise ExpressionError(f"is longer than {MAX_LENGTH} characters")
     try:
         if text.count("{") > _MOST_COMPUTED_MAPS:
-            _check_type_size(read_tree(_environment().compile(text, disable_check=True).serialize()))
-        program = _environment().compile(text)
+            _check_type_size(read_tree(environment.compile(text, disable_check=True).serialize()))
+        program = environment.compile(text)
+        if is_optional := bool(variables) and _OPTIONAL.search(text) is not None:
+            program = environment.compile(f"[dyn({text}\n)].{_AS_LIST}")
     except (RuntimeError, TypeError) as error:
         raise ExpressionError(_compile_error(str(error))) from None
     tree = read_tree(program.serialize())
@@ -88,7 +98,7 @@ def compile_expression(text: str) -> Expression:
         CostBudget().charge(tree, {})
     except OverBudget:
         raise TooCostly from None
-    return Expression(text, program, tree, _selection(reads(tree)))
+    return Expression(text, program, tree, _selection(reads(tree)), is_optional)
 
 
 def _check_type_size(tree: Node) -> None:
@@ -100,13 +110,15 @@ def _check_type_size(tree: Node) -> None:
 
 
 @cache
-def _environment() -> cel.Env:
+def _environment(variables: tuple[str, ...]) -> cel.Env:
     compare = cel.Overload(
         "compare_quantities", cel.Type.INT, [cel.Type.STRING, cel.Type.STRING], impl=compare_quantities
     )
     return cel.NewEnv(
-        variables={"self": cel.Type.DYN, "composition": cel.Type.DYN, "pathManagedByEno": cel.Type.BOOL},
-        extensions=[ext_encoders.ExtEncoders(), ext_lists.ExtLists(), ext_strings.ExtStrings()],
+        variables=dict.fromkeys(variables, cel.Type.DYN)
+        or {"self": cel.Type.DYN, "composition": cel.Type.DYN, "pathManagedByEno": cel.Type.BOOL},
+        extensions=[ext_encoders.ExtEncoders(), ext_lists.ExtLists(), ext_strings.ExtStrings()]
+        + ([ext_optional.ExtOptional()] if variables else []),
         functions=[cel.FunctionDecl("compareResourceQuantities", [compare])],
     )
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from fleet.compositions.api import SYNTHESIZER, Synthesizer, parse
 from fleet.compositions.diff.bindings import InputName
+from fleet.compositions.packages.files import is_package
 from fleet.compositions.slices.store import LAST_APPLIED
 from fleet.engine.redaction import Redactor, secret_values
 from fleet.errors import UserError
@@ -33,7 +34,11 @@ class Candidate(NamedTuple):
 
 
 def is_synthesizer(obj: Obj) -> bool:
-    return (group_of(obj["apiVersion"]), obj["kind"]) == (SYNTHESIZER.group, SYNTHESIZER.kind)
+    """A Package stands for the one that it keeps."""
+    return is_package(obj) or (group_of(obj["apiVersion"]), obj["kind"]) == (
+        SYNTHESIZER.group,
+        SYNTHESIZER.kind,
+    )
 
 
 def choose(objects: Sequence[Obj], name: str) -> Obj | None:

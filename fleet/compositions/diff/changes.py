@@ -22,17 +22,22 @@ def compare(
 ) -> Iterator[Change | None]:
     """One step for each resource, None if it stays as it is, so that the caller can pause between them."""
     settings = valid_settings(masker.composition.annotations)
-    earlier = {(r.patch, identify(r)): r for r in old if r.name and not r.deleted}
+    earlier = {(r.patch, r.directives.hook, identify(r)): r for r in old if r.name and not r.deleted}
     targets, kept, doomed = set(), set(), set()
     for resource in new:
         targets.add(target := identify(resource))
-        kept.add((resource.patch, target))
-        change = _written(earlier.get((resource.patch, target)), resource, settings, masker)
+        kept.add(key := (resource.patch, resource.directives.hook, target))
+        change = _written(earlier.get(key), resource, settings, masker)
         if change and change.action is DiffAction.DELETE:
             doomed.add(target)
         yield change
-    for (patch, target), resource in earlier.items():
-        if patch or (patch, target) in kept or target in doomed or _handling(resource, settings).disabled:
+    for (patch, hook, target), resource in earlier.items():
+        if (
+            patch
+            or (patch, hook, target) in kept
+            or target in doomed
+            or _handling(resource, settings).disabled
+        ):
             yield None
         else:
             # A Patch that takes a resource's place keeps its object.
@@ -55,6 +60,8 @@ def _written(
 ) -> Change | None:
     if old and old.manifest == new.manifest:
         return None
+    if new.directives.hook:
+        return _change(DiffAction.HOOK, new, masker)
     handling = _handling(new, settings)
     if handling.disabled:
         was_kept = old and not (old.patch or _handling(old, settings).disabled)

@@ -75,7 +75,7 @@ async def diff_composition(
             return outcome_with_reason(DiffVerdict.SKIPPED, composition, NO_SYNTHESIS)
     try:
         output = await synthesize(
-            context.runner, request, context.options.synthesis_timeout, context.lookups(composition)
+            context.runner, request, context.options.synthesis_timeout, context.release(composition)
         )
     except SynthesisFailed as failure:
         return outcome_with_reason(DiffVerdict.FAILS, composition, failure.results[0].message)

@@ -30,6 +30,8 @@ class DiffAction(StrEnum):
     CREATE = "create"
     UPDATE = "update"
     PATCH = "patch"
+    HOOK = "hook"
+    """A Helm hook is new, or changes."""
     IGNORE = "ignore"
     """The manifest changes, and the object is never updated."""
 

@@ -13,6 +13,7 @@ from fleet.compositions.cel.expression import ExpressionError, compile_expressio
 from fleet.compositions.directives.overrides import OVERRIDES, Override, parse_overrides
 from fleet.compositions.directives.readiness import Check
 from fleet.compositions.errors import DirectiveError
+from fleet.compositions.helm_protocol import HOOK, words_in
 from fleet.compositions.status.health import HEALTH
 from fleet.kube.duration import parse_duration
 from fleet.kube.kinds import Obj
@@ -71,6 +72,8 @@ class Directives:
     overrides: tuple[Override, ...]
     settings: Mapping[str, str]
     """The annotations that `resolve` reads, as written."""
+    hook: tuple[str, ...] = ()
+    """For a Helm hook, its events."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,7 +103,7 @@ def parse_directives(obj: Obj) -> Directives:
     if not isinstance(annotations, dict):
         raise DirectiveError("metadata.annotations must be a map")
     ours = sorted(
-        (k, _text(k, v)) for k, v in annotations.items() if k.startswith(ENO) or k in (_DRIFT, HEALTH)
+        (k, _text(k, v)) for k, v in annotations.items() if k.startswith(ENO) or k in (_DRIFT, HEALTH, HOOK)
     )
     subject = obj["patch"] if is_patch(obj) and isinstance(obj.get("patch"), dict) else obj
     base = str(subject.get("kind")) in _BASE_KINDS
@@ -131,6 +134,7 @@ def _parse(pairs: tuple[tuple[str, str], ...], base: bool) -> Directives:
         fail_open=_boolean(annotations, _FAIL_OPEN),
         overrides=parse_overrides(annotations[OVERRIDES]) if OVERRIDES in annotations else (),
         settings=MappingProxyType(settings),
+        hook=tuple(words_in(annotations.get(HOOK))),
     )
 
 

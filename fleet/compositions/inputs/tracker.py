@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from fleet.compositions.api import Composition, InputRevision, Ref, RefResource, Synthesizer
+from fleet.compositions.api import SYMPHONY, Composition, InputRevision, Ref, RefResource, Synthesizer
 from fleet.compositions.inputs.informer import InputInformer
 from fleet.compositions.inputs.revisions import revision_of
 from fleet.compositions.options import Options
@@ -94,6 +94,18 @@ def object_for(ref: Ref, kind: Kind, composition: Composition, options: Options)
     return sys.intern(namespace), named.name
 
 
+def stray_bindings(composition: Composition, target: Synthesizer) -> str:
+    """Tells of bindings that no ref takes. A symphony gives all of its bindings to each composition."""
+    keys = [ref.key for ref in target.spec.refs]
+    stray = [binding.key for binding in composition.spec.bindings if binding.key not in keys]
+    if not stray or composition.metadata.controller(SYMPHONY.kind):
+        return ""
+    message = (
+        f"no ref has the key of the binding {', '.join(stray)}; the refs are: {', '.join(keys) or 'none'}"
+    )
+    return Redactor(()).head(message, ERROR_LENGTH)
+
+
 def must_be_shared(ref: Ref, kind: Kind, name: str, composition: Composition, options: Options) -> bool:
     """Whether the object may be read only if it has the label."""
     is_home = kind.resource == NAMESPACE.resource and name == composition.metadata.namespace
@@ -154,6 +166,10 @@ class Inputs:
             if revision is not None:
                 revisions.append(replace(revision, key=ref.key))
             elif problem or not ref.optional:
+                if not (
+                    problem or ref.resource.name or any(b.key == ref.key for b in composition.spec.bindings)
+                ):
+                    problem = stray_bindings(composition, target)
                 missing.append(f"{ref.key}: {problem}" if problem else ref.key)
         self.keep_only(key, wanted)
         if failing_since is not None:

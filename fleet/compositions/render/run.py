@@ -9,6 +9,7 @@ from fleet.compositions.api import Composition, SynthesisResult, Synthesizer
 from fleet.compositions.errors import SynthesisFailed
 from fleet.compositions.inputs.tracker import NotAllowed
 from fleet.compositions.options import Options
+from fleet.compositions.packages.runner import PackageRunner
 from fleet.compositions.render.sources import Sources
 from fleet.compositions.runners.by_image import RunnerByImage
 from fleet.compositions.runners.interface import RunRequest
@@ -32,7 +33,12 @@ class Rendering:
 
 async def render(composition: Composition, sources: Sources, options: Options, *, redact: bool) -> Rendering:
     """`redact` is for the results' messages. All else is as it was read or printed."""
-    request, runner, name = None, RunnerByImage(options.runners), composition.spec.synthesizer.name
+    request, name = None, composition.spec.synthesizer.name
+    runner = RunnerByImage(options.runners, packages=PackageRunner(options.runners, sources.cache))
+
+    def with_warnings(results: Sequence[SynthesisResult]) -> list[SynthesisResult]:
+        return [*results, *(SynthesisResult(each, "warning") for each in sources.warnings)]
+
     try:
         if (target := await sources.synthesizer(name)) is None:
             raise SynthesisFailed(
@@ -42,11 +48,13 @@ async def render(composition: Composition, sources: Sources, options: Options, *
         secrets = secret_values(obj for _, obj in inputs) if redact else ()
         request = request_for(composition, target, inputs, secrets)
         output = await synthesize(
-            runner, request, options.synthesis_timeout, sources.lookups(composition, options)
+            runner, request, options.synthesis_timeout, sources.release(composition, options)
         )
-        return Rendering(request, [orjson.loads(item.manifest) for item in output.items], output.results)
+        return Rendering(
+            request, [orjson.loads(item.manifest) for item in output.items], with_warnings(output.results)
+        )
     except SynthesisFailed as failure:
-        return Rendering(request, results=failure.results)
+        return Rendering(request, results=with_warnings(failure.results))
     finally:
         await close_parsers()
         await runner.close()

@@ -2,20 +2,27 @@
 
 import base64
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
 from fleet.compositions.api import COMPOSITION, SYNTHESIZER, Composition, Ref, Synthesizer, parse
+from fleet.compositions.diff.set_members import is_set, version_of
 from fleet.compositions.inputs.lookups import Lookups
 from fleet.compositions.inputs.tracker import NotShared, is_shared, kind_for, must_be_shared, object_for
 from fleet.compositions.options import Options
+from fleet.compositions.packages.api import PACKAGE
+from fleet.compositions.packages.files import is_package, synthesizer_of
+from fleet.compositions.packages.sources.cache import SourceCache
+from fleet.compositions.release import Release
 from fleet.errors import UserError
 from fleet.kube.client import Client
 from fleet.kube.discovery import Discovery
 from fleet.kube.errors import UnknownKind
-from fleet.kube.kinds import Kind, Obj, group_of
-from fleet.kube.meta import Partial
+from fleet.kube.kinds import NAMESPACE, Kind, Obj, group_of
+from fleet.kube.meta import Meta, Partial
+from fleet.kube.schema import unknown_fields
 
 T = TypeVar("T", bound=Partial)
 
@@ -23,7 +30,12 @@ T = TypeVar("T", bound=Partial)
 class Sources:
     """Files, a cluster, or both, and then the files win."""
 
-    def __init__(self, objects: Sequence[Obj], client: Client | None) -> None:
+    def __init__(
+        self, objects: Sequence[Obj], client: Client | None, options: Options, folder: Path | None = None
+    ) -> None:
+        """`folder` stands in for the source of a Package."""
+        self.cache, self._folder = SourceCache(client, options), folder
+        self.warnings: list[str] = []
         self._objects = objects
         self._client = client
         self._discovery = client and Discovery(client)
@@ -40,7 +52,9 @@ class Sources:
             listed = ", ".join(map("/".join, list(found)[:5]))
             raise UserError(f"the files have {len(found)} compositions; choose one by name and -n: {listed}")
         for (own, _), obj in found.items():
-            return _typed(_in(own, obj), Composition)
+            return self._from_file(_in(own, obj), Composition)
+        if member := await self._member(name, namespace):
+            return member
         if not (self._client and name):
             raise UserError(_no_composition(name, namespace))
         namespace = namespace or "default"
@@ -49,12 +63,42 @@ class Sources:
         return _typed(live, Composition)
 
     async def synthesizer(self, name: str) -> Synthesizer | None:
-        found = next(
-            (obj for obj in self._of_kind(SYNTHESIZER)[::-1] if obj["metadata"]["name"] == name), None
-        )
-        if found is None and self._client and name:
-            found = await self._client.find(SYNTHESIZER, "", name)
+        for obj in reversed(self._objects):
+            if obj["metadata"]["name"] == name and is_package(obj):
+                return _typed(await synthesizer_of(obj, self.cache, self._folder), Synthesizer)
+            if obj["metadata"]["name"] == name and obj in self._of_kind(SYNTHESIZER) and not self._folder:
+                return self._from_file(obj, Synthesizer)
+        if self._folder:
+            package = await self._client.find(PACKAGE, "", name) if self._client and name else None
+            if package is None:
+                raise UserError(f"--source is for a Package, and there is none named {name}")
+            return _typed(await synthesizer_of(package, self.cache, self._folder), Synthesizer)
+        found = await self._client.find(SYNTHESIZER, "", name) if self._client and name else None
         return None if found is None else _typed(found, Synthesizer)
+
+    async def _member(self, name: str, namespace: str) -> Composition | None:
+        """What a set in the files would make, if the namespace were among those that it selects."""
+        for version in (version_of(obj) for obj in self._objects if is_set(obj)):
+            in_files = [obj["metadata"]["name"] for obj in self._of_kind(NAMESPACE)]
+            for home in [namespace] if namespace else [*version.homes] or in_files or ["default"]:
+                obj = self._in_files(NAMESPACE, ("", home), "")
+                if obj is None and self._client:
+                    obj = await self._client.find(NAMESPACE, "", home)
+                meta = _typed(obj, Partial).metadata if obj else Meta(name=home)
+                for item in version.homes.get(home, ()) if version.homes else version.items:
+                    if name in ("", own := version.name_of(meta, item)):
+                        wanted = version.wanted(meta, item)
+                        labels, annotations = wanted.metadata.labels, wanted.metadata.annotations
+                        return Composition(
+                            Meta(name=own, namespace=home, labels=labels, annotations=annotations),
+                            wanted.spec,
+                        )
+        return None
+
+    def _from_file(self, obj: Obj, record: type[T]) -> T:
+        subject = f"{obj['kind']} {obj['metadata']['name']}"
+        self.warnings += (f"{subject} has no field {path}" for path in unknown_fields(obj, record))
+        return _typed(obj, record)
 
     async def input(self, ref: Ref, composition: Composition, options: Options) -> Obj | None:
         """Raises NotAllowed. An object in a file that has no namespace is in the composition's."""
@@ -75,9 +119,12 @@ class Sources:
             raise NotShared(kind, name[1])
         return obj
 
-    def lookups(self, composition: Composition, options: Options) -> Lookups | None:
-        client, discovery = self._client, self._discovery
-        return Lookups(client, discovery, composition, options) if client and discovery else None
+    def release(self, composition: Composition, options: Options) -> Release | None:
+        if not (self._client and self._discovery):
+            return None
+        return Release(
+            self._client, Lookups(self._client, self._discovery, composition, options), composition
+        )
 
     def _in_files(self, kind: Kind, name: tuple[str, str], home: str) -> Obj | None:
         for obj in reversed(self._of_kind(kind)):

@@ -8,7 +8,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from fleet.compositions.api import COMPOSITION, SYNTHESIZER, Composition, Synthesizer
+from fleet.compositions.api import (
+    COMPOSITION,
+    SYNTHESIZER,
+    Composition,
+    CompositionSpec,
+    Synthesizer,
+    SynthesizerRef,
+)
 from fleet.compositions.context import Context
 from fleet.compositions.rollouts.controller import RolloutController
 from fleet.compositions.rollouts.deferred_inputs import is_only_change, shared_change
@@ -29,11 +36,13 @@ from fleet.compositions.rollouts.members import (
 )
 from fleet.compositions.rollouts.predecessors import Predecessors
 from fleet.compositions.rollouts.record import InputChange, Rollout, StoredRollout, Version
+from fleet.compositions.rollouts.set_members import seen_by, synthesizers_of
 from fleet.compositions.rollouts.settings import is_gated, is_paced, written
 from fleet.compositions.rollouts.store import RolloutStore
 from fleet.compositions.rollouts.target import target_revision, unreached
 from fleet.compositions.rollouts.wave_counters import WaveCounters
 from fleet.compositions.rollouts.wave_transitions import edited, input_edited, is_newer, proven
+from fleet.compositions.set_member import SYNTHESIZER_PREFIX
 from fleet.compositions.status.health import Observed
 from fleet.compositions.status.phase import Situation
 from fleet.compositions.synthesis.scheduling import (
@@ -110,6 +119,26 @@ class RolloutGate:
             return version.target(live)
         return live if generation == live.metadata.generation or is_paced(live) else None
 
+    def template_for(self, member: Composition, name: str) -> Synthesizer | None:
+        """The version of the set's Synthesizer, `name`, that a member is to have. None to keep its own."""
+        seen = seen_by(name, member)
+        if seen is member:  # It is yet to be made.
+            seen = replace(member, spec=CompositionSpec(SynthesizerRef(name)))
+        revision = self._target(seen, self._store.records.get(name))
+        is_held = (
+            revision.freeze
+            and revision.target
+            and latest_generation(seen) not in (0, revision.target.metadata.generation)
+        )
+        return None if is_held else revision.target
+
+    def mark_before(self, member: Composition, name: str, *, counts: bool) -> str:
+        """For the stamp of a member that the rollout of its set reaches now: whether its health counts."""
+        (live, rollout), seen = self._rollout(name), seen_by(name, member)
+        if not (live and rollout and rollout.candidate):
+            return ""
+        return mark_of(rollout, healthy=counts and was_healthy(rollout, renumbered(seen, live, rollout)))
+
     def is_undo(self, version: Synthesizer) -> bool:
         _, rollout = self._rollout(version.metadata.name)
         known_good = filter(None, (rollout.last_good, rollout.former) if rollout else ())
@@ -134,14 +163,15 @@ class RolloutGate:
         """Count the health that a reconcile saw. `observed` is None if it did not see all resources."""
         if (composition := self._context.compositions.cache.get(key.namespace, key.name)) is None:
             return
-        name = composition.spec.synthesizer.name
-        if observed and name in self._counters.observed:
-            self._counters.observed[name][key] = observed
-            self._counters.refresh(key)
-        _, rollout = self._rollout(name)
-        if key in self._unrecorded or (rollout and rollout.good and rollout.good.unproven):
-            async with self._recording:  # Or each of a thousand compositions would try the same write.
-                await self._record(key, composition)
+        for name in synthesizers_of(composition):
+            if observed and name in self._counters.observed:
+                self._counters.observed[name][key] = observed
+                self._counters.refresh(key)
+            _, rollout = self._rollout(name)
+            waits = key in self._unrecorded and name == composition.spec.synthesizer.name
+            if waits or (rollout and rollout.good and rollout.good.unproven):
+                async with self._recording:  # Or each of a thousand compositions would try the same write.
+                    await self._record(key if waits else None, seen_by(name, composition))
 
     def observe(self, key: Key, old: Composition | None, new: Composition | None) -> None:
         if new is None or new.metadata.deleting:
@@ -180,7 +210,7 @@ class RolloutGate:
     def _compositions(self, name: str) -> Iterator[tuple[Key, Composition]]:
         for key in self._users[name]:
             if composition := self._context.compositions.cache.get(key.namespace, key.name):
-                yield key, composition
+                yield key, seen_by(name, composition)
 
     def _target(self, composition: Composition, stored: StoredRollout | None) -> TargetRevision:
         name = composition.spec.synthesizer.name
@@ -247,9 +277,9 @@ class RolloutGate:
             mark = mark_of(rollout, healthy=healthy)
         return await self._context.compositions.patch(composition.metadata, {"annotations": {BEFORE: mark}})
 
-    async def _record(self, key: Key, composition: Composition) -> None:
+    async def _record(self, waiting: Key | None, composition: Composition) -> None:
         """Write what only the composition's shard sees: that a change is due, or that a version works."""
-        name, change = composition.spec.synthesizer.name, self._unrecorded.get(key)
+        name, change = composition.spec.synthesizer.name, self._unrecorded.get(waiting) if waiting else None
         (live, rollout), stored = self._rollout(name), self._store.records.get(name)
         if live and stored and rollout:
             following = proven(rollout, live, composition)
@@ -257,7 +287,7 @@ class RolloutGate:
                 following = input_edited(following, change)
             if following != rollout:
                 await self._store.write(stored._replace(rollout=following))
-        elif live and not stored and is_paced(live) and key in self._unrecorded:
+        elif live and not stored and is_paced(live) and waiting in self._unrecorded:
             rollout = self._store.first_state(live)
             if change:
                 good = Version.of(live, presumed=True)
@@ -289,6 +319,7 @@ class RolloutGate:
             proves = unproven and live and rollout and proven(rollout, live, composition) != rollout
             unproven = unproven and not proves
             waits = key in self._unrecorded or BEFORE in composition.metadata.annotations
+            waits &= not name.startswith(SYNTHESIZER_PREFIX)  # A member keeps its mark.
             if proves or waits or target != self._target(composition, old):
                 self._engine.workqueue.enqueue(key, Priority.FRESH if target.urgent else Priority.RESYNC)
 

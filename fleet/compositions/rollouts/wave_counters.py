@@ -12,6 +12,7 @@ from fleet.compositions.rollouts.freezes import Freezes
 from fleet.compositions.rollouts.members import MemberState, as_observed, member_state, renumbered
 from fleet.compositions.rollouts.predecessors import Predecessors
 from fleet.compositions.rollouts.record import StoredRollout
+from fleet.compositions.rollouts.set_members import seen_by, synthesizers_of
 from fleet.compositions.rollouts.settings import is_paced, settings_of
 from fleet.compositions.rollouts.wave_counter import WaveCounter
 from fleet.compositions.status.health import Observed, has_been_healthy
@@ -54,20 +55,22 @@ class WaveCounters:
             self.observed.pop(name, None)
 
     def observe(self, key: Key, old: Composition | None, new: Composition | None) -> None:
-        before, after = (c.spec.synthesizer.name if c else None for c in (old, new))
-        if before is not None and before != after:
+        after = synthesizers_of(new)
+        for before in set(synthesizers_of(old)).difference(after):
             self.observed.get(before, {}).pop(key, None)
             if counter := self._counter(before):
                 counter.remove(key)
                 self._changed.set()
         if new:
-            self._count(key, new)
+            for name in after:
+                self._count(name, key, new)
 
     def refresh(self, key: Key) -> None:
         if key.kind == COMPOSITION.kind and (
             composition := self._context.compositions.cache.get(key.namespace, key.name)
         ):
-            self._count(key, composition)
+            for name in synthesizers_of(composition):
+                self._count(name, key, composition)
 
     async def run(self) -> None:
         while True:
@@ -97,7 +100,7 @@ class WaveCounters:
         self._counters[name] = WaveCounter(stored, stored.rollout, self._engine.active)
         for key in self._users[name]:
             composition = self._context.compositions.cache.get(key.namespace, key.name)
-            if composition and self._count(key, composition) is MemberState.UNCHECKED:
+            if composition and self._count(name, key, composition) is MemberState.UNCHECKED:
                 self._engine.workqueue.enqueue(key, Priority.RESYNC)
 
     def _counter(self, name: str) -> WaveCounter | None:
@@ -108,13 +111,14 @@ class WaveCounters:
             return None
         return counter
 
-    def _count(self, key: Key, composition: Composition) -> MemberState | None:
-        name = composition.spec.synthesizer.name
+    def _count(self, name: str, key: Key, composition: Composition) -> MemberState | None:
         counter, live = self._counter(name), self._context.synthesizers.get("", name)
         if not (counter and live) or partition_on(composition.metadata) not in counter.held:
             return None
         current, paused = composition.status.current_synthesis, self._engine.pauses.of(key)
-        composition = renumbered(self._predecessors.attributed(composition), live, counter.rollout)
+        composition = renumbered(
+            self._predecessors.attributed(seen_by(name, composition)), live, counter.rollout
+        )
         held = bool(paused or self._freezes.of(key.namespace, name))
         state = member_state(counter.rollout, composition, held=held, paced=is_paced(live))
         if state is MemberState.HEALTHY:  # A paused one is not reconciled, so nobody would look.

@@ -1,5 +1,6 @@
 """Which runner a synthesis gets."""
 
+from fleet.compositions.helm_protocol import PACKAGE_SCHEME
 from fleet.compositions.runners.exec import ExecRunner
 from fleet.compositions.runners.interface import Printed, Runner, RunnerOptions, RunRequest
 from fleet.compositions.runners.python import SCHEME, PythonRunner
@@ -7,19 +8,21 @@ from fleet.processes.child import REAPER
 
 
 class RunnerByImage:
-    """The python runner for a `python://` image, and otherwise `pods`, or without it the exec runner."""
+    """Chooses by the image's scheme. One without a scheme goes to `pods`, or else to the exec runner."""
 
-    def __init__(self, options: RunnerOptions, pods: Runner | None = None) -> None:
-        self._python = PythonRunner(options)
+    def __init__(
+        self, options: RunnerOptions, pods: Runner | None = None, packages: Runner | None = None
+    ) -> None:
+        self._by_scheme: dict[str, Runner] = {SCHEME: PythonRunner(options)}
+        self._by_scheme |= {PACKAGE_SCHEME: packages} if packages else {}
         self._default = pods or ExecRunner(options)
 
     async def run(self, request: RunRequest) -> Printed:
-        if request.spec.image.startswith(SCHEME):
-            return await self._python.run(request)
-        return await self._default.run(request)
+        scheme = "".join(request.spec.image.partition("://")[:2])
+        return await self._by_scheme.get(scheme, self._default).run(request)
 
     async def close(self) -> None:
         """Leaves no process behind, once every run has returned."""
-        await self._python.close()
-        await self._default.close()
+        for runner in (*self._by_scheme.values(), self._default):
+            await runner.close()
         REAPER.close_if_idle()

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
-from fleet.compositions.api import EnvVar, SynthesizerSpec
+from fleet.compositions.api import EnvVar, SynthesisResult, SynthesizerSpec
 from fleet.compositions.errors import SynthesisFailed, with_stderr
-from fleet.compositions.helm_protocol import RELEASE, runs_helm
+from fleet.compositions.helm_protocol import ClusterFacts, Lookup, release_of, runs_helm
 from fleet.engine.redaction import Redactor
+from fleet.kube.kinds import Obj
 from fleet.kube.meta import Meta
 
 
@@ -35,6 +36,16 @@ class RunFailed(SynthesisFailed):
         self.cause, self.printed = cause, printed
 
 
+class ClusterView(Protocol):
+    """What a chart may know beyond its values."""
+
+    async def facts(self, name: str) -> ClusterFacts: ...
+
+    async def answer(self, lookup: Lookup) -> list[Obj]: ...
+
+    async def rendered_from(self, digest: str) -> list[str] | None: ...
+
+
 @dataclass(slots=True)
 class RunRequest:
     spec: SynthesizerSpec
@@ -44,6 +55,8 @@ class RunRequest:
     env: tuple[EnvVar, ...]
     input: bytes = field(repr=False)
     secrets: Sequence[bytes] = field(default=(), repr=False)
+    warnings: Sequence[SynthesisResult] = ()
+    cluster: ClusterView | None = None
     rerun: int = 0
     """How often the program has run before for this synthesis."""
     stdout: bytes = field(default=b"", repr=False)
@@ -53,9 +66,10 @@ class RunRequest:
     def variables(self) -> dict[str, str]:
         """Fleet's four variables, then the composition's, which cannot replace them."""
         # Every version of `fleet synth helm` names its release so, and a newer image then renames nothing.
-        release = runs_helm(self.spec.command) and self.composition.annotations.get(RELEASE)
         fixed = {
-            "COMPOSITION_NAME": release or self.composition.name,
+            "COMPOSITION_NAME": release_of(self.composition)
+            if runs_helm(self.spec)
+            else self.composition.name,
             "COMPOSITION_NAMESPACE": self.composition.namespace,
             "SYNTHESIS_UUID": self.uuid,
             "IMAGE": self.spec.image,

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import orjson
 
-from fleet.compositions.shims.tool import manifests_from
+from fleet.compositions.shims.tool import objects_in, printed_by
 from fleet.errors import UserError
 from fleet.kube.documents import parse_documents
 from fleet.kube.encoding import NOT_YAML
 from fleet.kube.kinds import Obj
 
-_FILES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
+FILES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 _PRIVATE_USE = range(0x10F000, 0x10FFFE)
 
 
@@ -31,7 +31,7 @@ def render(directory: Path, inputs: Mapping[str, Obj]) -> list[Obj]:
         for file, source in zip(resources, sources, strict=True):
             (overlay / file).write_bytes(source.translate(stand_ins).encode())
         kustomization = {"resources": resources, "components": [os.path.relpath(directory, overlay)]}
-        (overlay / _FILES[0]).write_bytes(orjson.dumps(kustomization))
+        (overlay / FILES[0]).write_bytes(orjson.dumps(kustomization))
         built = orjson.dumps(_build(overlay)).decode()
     manifests: list[Obj] = orjson.loads(built.translate({new: old for old, new in stand_ins.items()}))
     return manifests
@@ -54,7 +54,7 @@ def _as_source(key: str, obj: Obj) -> Obj:
 
 
 def _is_component(directory: Path) -> bool:
-    for file in (directory / name for name in _FILES):
+    for file in (directory / name for name in FILES):
         try:
             documents = parse_documents(file.read_bytes(), str(file))
         except (FileNotFoundError, NotADirectoryError):
@@ -62,9 +62,16 @@ def _is_component(directory: Path) -> bool:
         except OSError as error:
             raise UserError(f"cannot read {file}: {error.strerror}") from None
         return any(isinstance(each, dict) and each.get("kind") == "Component" for each in documents)
-    raise UserError(f"{directory} is not a folder with a {_FILES[0]}")
+    raise UserError(f"{directory} is not a folder with a {FILES[0]}")
+
+
+def build_command(directory: Path) -> list[str]:
+    return [
+        *(["kustomize", "build"] if shutil.which("kustomize") else ["kubectl", "kustomize"]),
+        str(directory),
+    ]
 
 
 def _build(directory: Path) -> list[Obj]:
-    tool = ["kustomize", "build"] if shutil.which("kustomize") else ["kubectl", "kustomize"]
-    return manifests_from([*tool, str(directory)])
+    command = build_command(directory)
+    return objects_in(printed_by(command), f"the output of {command[0]}")

@@ -34,7 +34,7 @@ def read_input(resource_list: bytes) -> tuple[dict[str, Obj], Obj]:
     raise UserError(f"standard input must be one ResourceList, whose items are annotated {ENO}input-key")
 
 
-def manifests_from(command: Sequence[str], stdin: bytes = b"") -> list[Obj]:
+def printed_by(command: Sequence[str], stdin: bytes = b"") -> bytes:
     env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     try:
         done = subprocess.run(command, input=stdin, stdout=subprocess.PIPE, env=env, check=False)
@@ -42,12 +42,18 @@ def manifests_from(command: Sequence[str], stdin: bytes = b"") -> list[Obj]:
         raise UserError(f"cannot run {command[0]} ({error.strerror}): it must be on the PATH") from None
     if done.returncode:
         raise ToolFailed
-    source = f"the output of {command[0]}"
-    return list(_flattened(parse_documents(done.stdout, source), source))
+    return done.stdout
 
 
-def output_of(items: list[Obj]) -> bytes:
-    return orjson.dumps({"apiVersion": "config.kubernetes.io/v1", "kind": "ResourceList", "items": items})
+def objects_in(data: bytes, source: str) -> list[Obj]:
+    return list(_flattened(parse_documents(data, source), source))
+
+
+def output_of(items: Sequence[object], warnings: Sequence[str] = ()) -> bytes:
+    results = {"results": [{"severity": "warning", "message": each} for each in warnings]} if warnings else {}
+    return orjson.dumps(
+        {"apiVersion": "config.kubernetes.io/v1", "kind": "ResourceList", "items": items} | results
+    )
 
 
 def _flattened(documents: Iterable[Any], source: str) -> Iterator[Obj]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from fleet.compositions.directives.annotations import is_patch, parse_directives
+from fleet.compositions.helm_protocol import HOOK
 from fleet.engine.redaction import Redactor
 from fleet.kube.kinds import Obj, group_of
 
@@ -62,10 +63,15 @@ def read_item(obj: Any) -> Item:
     return Item(api_version, kind, namespace, name, manifest)
 
 
-def identity(obj: Obj, item: Item, default_namespace: str) -> tuple[bool, str, str, str, str]:
-    """A Patch differs from its target, and from a Patch of another kind's object of the same name."""
+def is_patch_manifest(manifest: str) -> bool:
+    return '"Patch"' in manifest and is_patch(orjson.loads(manifest))
+
+
+def identity(obj: Obj, item: Item, default_namespace: str) -> tuple[object, ...]:
+    """A Patch differs from its target, and a hook from its namesake that runs at other events."""
     return (
         is_patch(obj),
+        (obj["metadata"].get("annotations") or {}).get(HOOK),
         group_of(item.api_version),
         item.kind,
         item.namespace or default_namespace,

@@ -12,7 +12,7 @@ from fleet.kube.kinds import Obj, group_of
 RUNS = "fleet.reconciler/jobs"
 """An annotation on a slice: the outcome of each of its Jobs, by the manifest's hash before overrides."""
 
-_TTL = "ttlSecondsAfterFinished"
+TTL = "ttlSecondsAfterFinished"
 
 
 class JobOutcome(StrEnum):
@@ -30,7 +30,7 @@ def is_job(resource: StoredResource) -> bool:
 
 
 def has_ttl(job: Obj) -> bool:
-    return isinstance(spec := job.get("spec"), dict) and spec.get(_TTL) is not None
+    return isinstance(spec := job.get("spec"), dict) and spec.get(TTL) is not None
 
 
 def run_of(live: Obj) -> JobOutcome:

@@ -172,8 +172,8 @@ class SliceStore(PartitionedKind):
         answer = await put_status(self._client, SLICE, slice_.meta, SliceStatus(states))
         return msgspec.structs.replace(self._take_in(answer, slice_), resources=slice_.resources)
 
-    async def write_runs(self, slice_: Slice, runs: Mapping[str, JobOutcome]) -> Slice:
-        answer = await self._patch(slice_.meta, {"annotations": annotation(runs)})
+    async def annotate(self, slice_: Slice, annotations: Mapping[str, str]) -> Slice:
+        answer = await self._patch(slice_.meta, {"annotations": annotations})
         return msgspec.structs.replace(self._take_in(answer, slice_), resources=slice_.resources)
 
     def retire(self, namespace: str, synthesis: Synthesis | None) -> None:

@@ -28,6 +28,7 @@ from fleet.compositions.brake.check import judge
 from fleet.compositions.brake.removal import hold_for
 from fleet.compositions.context import Context
 from fleet.compositions.errors import SynthesisFailed
+from fleet.compositions.helm_protocol import HOOK
 from fleet.compositions.inputs.revisions import revision_of
 from fleet.compositions.inputs.tracker import NotAllowed
 from fleet.compositions.slices.items import Item
@@ -35,6 +36,7 @@ from fleet.compositions.slices.job_outcomes import runs_so_far
 from fleet.compositions.slices.model import Identity, Slice
 from fleet.compositions.status.deletion_hold import DeletionHold, hold_in
 from fleet.compositions.status.phase import TIMED_OUT, Situation, progressed
+from fleet.compositions.synthesis.hooks import first_progress
 from fleet.compositions.synthesis.resourcelist import Output
 from fleet.compositions.synthesis.synthesize import InputsNotReady, request_for, synthesize, timed_out
 from fleet.compositions.synthesis.tombstones import with_tombstones
@@ -68,6 +70,7 @@ class Held(Exception):
 class Produced(NamedTuple):
     output: Output
     revisions: tuple[InputRevision, ...]
+    takes_over: bool
 
 
 class SynthesisRun:
@@ -149,12 +152,13 @@ class SynthesisRun:
         self._secrets = secret_values(obj for _, obj in inputs)
         REDACT.set(Redactor(self._secrets).blank)
         request = request_for(self._composition, target, inputs, self._secrets, self._synthesis.uuid)
+        release = context.release(self._composition)
         try:
-            output = await synthesize(context.runner, request, limit, context.lookups(self._composition))
+            output = await synthesize(context.runner, request, limit, release)
         finally:  # A chart may have looked up more.
             self._secrets = list(request.secrets)
             REDACT.set(Redactor(self._secrets).blank)
-        return Produced(output, tuple(revision_of(obj, key) for key, obj in inputs))
+        return Produced(output, tuple(revision_of(obj, key) for key, obj in inputs), release.takes_over)
 
     async def _store(self, target: Synthesizer, produced: Produced) -> None:
         context, composition, items = self._context, self._composition, produced.output.items
@@ -174,9 +178,14 @@ class SynthesisRun:
             approved=approved,
             now=self._now(),
         )
-        refs = await context.slices.create(
-            meta, self._synthesis.uuid, entries, history.annotations(), runs_so_far(old)
-        )
+        annotations = history.annotations()
+        if any(HOOK in item.manifest for item in items):
+            undo = context.is_undo(target)
+            hooks = first_progress(
+                composition, old, done, items, takes_over=produced.takes_over, is_undo=undo
+            )
+            annotations |= hooks.annotations()
+        refs = await context.slices.create(meta, self._synthesis.uuid, entries, annotations, runs_so_far(old))
         now = self._now()
         done = replace(done, synthesized=now, resource_slices=refs)
         done = done if refs else progressed(done, (), now)

@@ -8,9 +8,10 @@ import msgspec
 
 from fleet.compositions.api import Composition, SynthesisResult, Synthesizer
 from fleet.compositions.errors import SynthesisFailed
-from fleet.compositions.helm_protocol import UNANSWERED_PREFIX, Unanswered, runs_helm
-from fleet.compositions.inputs.lookups import Lookups
+from fleet.compositions.helm_protocol import MAX_LOOKUPS, UNANSWERED_PREFIX, Unanswered, release_of, runs_helm
 from fleet.compositions.inputs.revisions import out_of_step, revision_of
+from fleet.compositions.inputs.tracker import stray_bindings
+from fleet.compositions.release import Release
 from fleet.compositions.runners.interface import Printed, RunFailed, Runner, RunRequest
 from fleet.compositions.status.phase import TIMED_OUT, Phase
 from fleet.compositions.synthesis.parser_worker import parse_in_worker
@@ -26,7 +27,7 @@ from fleet.engine.redaction import Redactor, secret_values
 from fleet.kube.duration import format_duration
 from fleet.kube.kinds import Obj
 
-MAX_RUNS, MAX_LOOKUPS = 5, 100
+MAX_RUNS = 5
 
 
 class InputsNotReady(SynthesisFailed):
@@ -46,6 +47,7 @@ def request_for(
     meta, refs, found = composition.metadata, target.spec.refs, dict(inputs)
     if lacking := [ref for ref in refs if not (ref.optional or ref.key in found)]:
         messages = [f"the input {r.key} ({r.resource.kind}) is not bound, or does not exist" for r in lacking]
+        messages += filter(None, [stray_bindings(composition, target)])
         raise InputsNotReady(Phase.MISSING_INPUTS, messages)
     revisions = [revision_of(obj, key) for key, obj in inputs]
     if out_of_step(revisions, synthesizer=target.metadata.generation, composition=meta.generation):
@@ -59,18 +61,24 @@ def request_for(
         env=composition.spec.synthesis_env,
         input=resource_list(inputs, [ref.key for ref in refs if ref.optional]),
         secrets=secrets,
+        warnings=[
+            SynthesisResult(message=message, severity="warning")
+            for message in [stray_bindings(composition, target)]
+            if message
+        ],
     )
 
 
-async def synthesize(runner: Runner, request: RunRequest, seconds: float, lookups: Lookups | None) -> Output:
+async def synthesize(runner: Runner, request: RunRequest, seconds: float, release: Release | None) -> Output:
     """Raises SynthesisFailed. Afterwards `request` holds what the program read and printed, in any case."""
-    lookups = lookups if runs_helm(request.spec.command) else None
+    request.cluster = release
     try:
         async with asyncio.timeout(seconds):
-            printed = await (_run_helm(runner, request, lookups) if lookups else runner.run(request))
+            printed = await (_run_helm(runner, request) if runs_helm(request.spec) else runner.run(request))
             request.stdout, request.stderr[:] = printed
             output = await read_output(printed, request.secrets, request.composition.namespace)
-            return output._replace(results=(*output.results, *lookups.results())) if lookups else output
+            own = (*request.warnings, *(release.results() if release else ()))
+            return output._replace(results=output.results + own) if own else output
     except TimeoutError:
         raise timed_out("the synthesizer did not finish", seconds, request) from None
     except RunFailed as failure:
@@ -80,8 +88,11 @@ async def synthesize(runner: Runner, request: RunRequest, seconds: float, lookup
         raise
 
 
-async def _run_helm(runner: Runner, request: RunRequest, lookups: Lookups) -> Printed:
-    facts, given = await lookups.facts(), request.input
+async def _run_helm(runner: Runner, request: RunRequest) -> Printed:
+    request.input = given = with_function_config(request.input, hooks=True)
+    if (cluster := request.cluster) is None:
+        return await runner.run(request)
+    facts = await cluster.facts(release_of(request.composition))
     for request.rerun in range(MAX_RUNS):
         request.input = with_function_config(given, cluster=msgspec.to_builtins(facts))
         printed = await runner.run(request)
@@ -94,7 +105,7 @@ async def _run_helm(runner: Runner, request: RunRequest, lookups: Lookups) -> Pr
         if len(facts.answers) + len(asked) > MAX_LOOKUPS:
             raise SynthesisFailed(f"the chart makes more than {MAX_LOOKUPS} lookups")
         for lookup in asked:
-            facts.answers.append((lookup, found := await lookups.answer(lookup)))
+            facts.answers.append((lookup, found := await cluster.answer(lookup)))
             request.secrets = [*request.secrets, *secret_values(found)]
     raise SynthesisFailed(f"the chart still makes new lookups after {MAX_RUNS} runs; is a name random?")
 

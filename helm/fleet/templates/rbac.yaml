@@ -38,7 +38,17 @@
 {{ include "fleet.role" (list . "compositions") }}
   - apiGroups: [eno.azure.io]
     resources: [synthesizers]
+    # Each Package and each CompositionSet keeps one.
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [fleet.reconciler]
+    resources: [packages]
     verbs: [get, list, watch]
+  - apiGroups: [fleet.reconciler]
+    resources: [compositionsets]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [fleet.reconciler]
+    resources: [packages/status, compositionsets/status]
+    verbs: [update]
   - apiGroups: [eno.azure.io]
     resources: [symphonies]
     verbs: [get, list, watch, patch]

@@ -117,7 +117,7 @@ async def test_variables_that_a_tenant_cannot_set(runner, name, value, message):
 )
 async def test_failures(runner, script, message):
     with pytest.raises(SynthesisFailed, match=message):
-        await synthesize(runner, job(script, secrets=[b"pw123"]), 600)
+        await synthesize(runner, job(script, secrets=[b"pw123"]), 600, None)
 
 
 async def test_a_background_child_holding_the_pipes_is_ended(runner):

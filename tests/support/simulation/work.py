@@ -82,6 +82,7 @@ class SimWork:
             permits=self._limiter.limit(SYNTHESES),
             compositions=compositions,
             status=StatusWriter(compositions),
+            release=lambda _: SimpleNamespace(results=tuple, takes_over=False),
             inputs=SimpleNamespace(read=self._read_inputs),
             runner=SimpleNamespace(run=self._run_synthesizer),
             slices=SimpleNamespace(of=answering([]), create=answering(()), retire=nothing),

@@ -829,3 +829,355 @@ spec:
               message: execTimeout cannot be longer than podTimeout
           status:
             type: object
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: packages.fleet.reconciler
+spec:
+  group: fleet.reconciler
+  names:
+    kind: Package
+    listKind: PackageList
+    plural: packages
+    singular: package
+  scope: Cluster
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    additionalPrinterColumns:
+    - name: Revision
+      jsonPath: .status.revision
+      type: string
+    - name: Status
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      type: string
+    - name: Error
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+      type: string
+    subresources:
+      status: {}
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: Manifests, a chart or a folder that compositions name as their
+          synthesizer.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            description: Either resources or a source. ${...} in resources and values
+              is CEL.
+            properties:
+              resources:
+                type: array
+                items:
+                  x-kubernetes-preserve-unknown-fields: true
+                description: Manifests.
+              source:
+                type: object
+                description: One of helm, git and oci.
+                properties:
+                  helm:
+                    type: object
+                    description: A chart in a repository.
+                    properties:
+                      secret:
+                        type: string
+                        description: The name of a Secret with credentials, in Fleet's
+                          namespace.
+                      interval:
+                        type: string
+                        description: How often to look for a new revision.
+                        default: 5m
+                      repository:
+                        type: string
+                        description: An https://, http:// or oci:// URL.
+                      chart:
+                        type: string
+                        description: The chart's name.
+                      version:
+                        type: string
+                        description: Exact, or a range such as 6.x. By default the
+                          newest.
+                      insecure:
+                        type: boolean
+                        description: Reach an OCI registry over plain HTTP.
+                    required:
+                    - repository
+                    - chart
+                  git:
+                    type: object
+                    description: A folder in a Git repository.
+                    properties:
+                      secret:
+                        type: string
+                        description: The name of a Secret with credentials, in Fleet's
+                          namespace.
+                      interval:
+                        type: string
+                        description: How often to look for a new revision.
+                        default: 5m
+                      url:
+                        type: string
+                        description: An https://, http:// or ssh:// URL, or USER@HOST:PATH.
+                      ref:
+                        type: string
+                        description: A branch, a tag or a whole commit id. By default
+                          the main branch.
+                      path:
+                        type: string
+                        description: A folder with a chart, a kustomization or manifests.
+                          By default the root.
+                    required:
+                    - url
+                  oci:
+                    type: object
+                    description: A folder in an artifact, as `flux push artifact`
+                      makes it.
+                    properties:
+                      secret:
+                        type: string
+                        description: The name of a Secret with credentials, in Fleet's
+                          namespace.
+                      interval:
+                        type: string
+                        description: How often to look for a new revision.
+                        default: 5m
+                      url:
+                        type: string
+                        description: oci://HOST/REPOSITORY
+                      ref:
+                        type: string
+                        description: A tag or a digest. By default latest.
+                      path:
+                        type: string
+                        description: A folder with a chart, a kustomization or manifests.
+                          By default the root.
+                      insecure:
+                        type: boolean
+                        description: Reach an OCI registry over plain HTTP.
+                    required:
+                    - url
+              refs:
+                type: array
+                items:
+                  type: object
+                  description: An input that the program takes.
+                  properties:
+                    key:
+                      type: string
+                      description: What bindings and the program call this input.
+                    resource:
+                      type: object
+                      properties:
+                        group:
+                          type: string
+                        version:
+                          type: string
+                        kind:
+                          type: string
+                          description: The input's kind.
+                        name:
+                          type: string
+                          description: Names one object for every composition that
+                            does not bind the key.
+                        namespace:
+                          type: string
+                      required:
+                      - kind
+                      description: What the input is.
+                    defer:
+                      type: boolean
+                      description: Changes to this input wait for the rollout cooldown.
+                    optional:
+                      type: boolean
+                      description: The program can run without it.
+                      default: false
+                  required:
+                  - key
+                  - resource
+              values:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                description: For a chart.
+              valuesFrom:
+                type: array
+                items:
+                  type: string
+                description: Keys of refs whose entry values.yaml is merged over values,
+                  in order.
+              allowedValues:
+                type: array
+                items:
+                  type: string
+                description: The paths that a tenant's input in valuesFrom may set,
+                  such as ingress.host.
+              upgradeCRDs:
+                type: boolean
+                description: Keep the CRDs of a chart's crds folder up to date.
+          status:
+            type: object
+            properties:
+              observedGeneration:
+                type: integer
+                format: int64
+              revision:
+                type: string
+                description: What the Synthesizer is pinned to.
+              conditions:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                    status:
+                      type: string
+                    reason:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                      format: int64
+                    lastTransitionTime:
+                      type: string
+                      format: date-time
+                description: The Ready condition, for `kubectl wait`.
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: compositionsets.fleet.reconciler
+spec:
+  group: fleet.reconciler
+  names:
+    kind: CompositionSet
+    listKind: CompositionSetList
+    plural: compositionsets
+    singular: compositionset
+  scope: Cluster
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    additionalPrinterColumns:
+    - name: Members
+      jsonPath: .status.members
+      type: integer
+    - name: Ready
+      jsonPath: .status.ready
+      type: integer
+    - name: Updated
+      jsonPath: .status.updated
+      type: integer
+    - name: Status
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      type: string
+    - name: Error
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+      type: string
+    subresources:
+      status: {}
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: Keeps one composition for each selected namespace, or each item
+          of a list.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            description: Who the members are, and what each gets. With namespaces
+              and list, they are every combination.
+            properties:
+              namespaces:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                description: A label selector. An absent one selects nothing, and
+                  {} everything.
+              list:
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                description: Objects, each with a name.
+              template:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                description: The metadata and the spec of a Composition. ${...} is
+                  CEL.
+              prune:
+                type: boolean
+                description: Deleting the set deletes its compositions.
+            required:
+            - template
+          status:
+            type: object
+            description: How many members there are, by their health.
+            properties:
+              observedGeneration:
+                type: integer
+                format: int64
+              members:
+                type: integer
+                format: int64
+              ready:
+                type: integer
+                format: int64
+              progressing:
+                type: integer
+                format: int64
+              degraded:
+                type: integer
+                format: int64
+              leaving:
+                type: integer
+                format: int64
+                description: Those that the set no longer selects, and that are still
+                  there.
+              updated:
+                type: integer
+                format: int64
+                description: Those that the newest template has reached.
+              failed:
+                type: integer
+                format: int64
+                description: Those whose composition cannot be made or changed.
+              failures:
+                type: array
+                items:
+                  type: string
+                description: The first few of those, and why.
+              conditions:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                    status:
+                      type: string
+                    reason:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                      format: int64
+                    lastTransitionTime:
+                      type: string
+                      format: date-time
+                description: The Ready condition, for `kubectl wait`.

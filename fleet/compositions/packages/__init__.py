@@ -1,0 +1,1 @@
+"""Packages: inline manifests, charts and folders as Synthesizers that need no image."""

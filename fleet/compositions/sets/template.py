@@ -1,0 +1,163 @@
+"""One version of a set: who its members are, and the composition that each is to have."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any, Final, Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from fleet.compositions.api import CompositionSpec, Synthesizer, SynthesizerSpec
+from fleet.compositions.cel.marks import unmarked
+from fleet.compositions.cel.templates import Template, TemplateError
+from fleet.compositions.pinning.synthesizer import pinning
+from fleet.compositions.set_member import LEAVING, SET, STAMP, SYNTHESIZER_PREFIX
+from fleet.compositions.sets.api import SetSpec
+from fleet.engine import partitions
+from fleet.errors import UserError
+from fleet.kube.kinds import Obj
+from fleet.kube.meta import Meta, Record
+from fleet.kube.schema import parse_strictly, unknown_fields
+from fleet.kube.selectors import LabelSelector
+
+_IMAGE: Final = "set://template"
+_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+_NAME = re.compile(r"(?=.{1,253}\Z)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
+_RESERVED: Final = frozenset((partitions.LABEL, SET, STAMP, LEAVING))
+
+
+class _Snapshot(Record, frozen=True):
+    format: Literal[1]
+    name: str
+    spec: SetSpec
+
+
+class _Names(Record, frozen=True):
+    name: str = ""
+    namespace: str = ""
+    labels: dict[str, str] = {}  # noqa: RUF012
+    annotations: dict[str, str] = {}  # noqa: RUF012
+
+
+class Wanted(Record, frozen=True):
+    """A member's composition."""
+
+    metadata: _Names = _Names()
+    spec: CompositionSpec = CompositionSpec()
+
+
+class SetVersion:
+    def __init__(self, name: str, spec: SetSpec) -> None:
+        """Raises UserError."""
+        if len(name) > 63:
+            raise UserError("a set's name is a label on its members, so it can have 63 characters at most")
+        if unknown := unknown_fields(spec.template, Wanted, "spec.template"):
+            raise UserError(f"there is no field {', '.join(unknown)}")
+        self.name, self.items = name, _by_name(spec.items)
+        self._selector = None
+        if spec.namespaces is not None:
+            self._selector = parse_strictly(spec.namespaces, LabelSelector, "spec.namespaces").selector()
+        variables = ("namespace",) * (spec.namespaces is not None) + ("item",) * (spec.items is not None)
+        self._template = Template(spec.template, "spec.template", variables or ("namespace", "item"))
+        metadata = spec.template.get("metadata")
+        metadata = metadata if isinstance(metadata, dict) else {}
+        self._name, home = (
+            Template(
+                metadata.get(field), f"spec.template.metadata.{field}", variables or ("namespace", "item")
+            )
+            for field in ("name", "namespace")
+        )
+        if self._selector and "namespace" in metadata:
+            raise UserError(
+                "with spec.namespaces a composition lives in its namespace, so the template names none"
+            )
+        if spec.items and not self._selector and "namespace" not in metadata:
+            raise UserError("without spec.namespaces, the template needs metadata.namespace")
+        self.homes: dict[str, list[str]] = defaultdict(list)
+        """Without a selector, the items in each namespace."""
+        self.homeless: dict[str, str] = {}
+        """The items whose namespace cannot be told, and why."""
+        for item in self.items if spec.items and not self._selector else ():
+            try:
+                self.homes[_valid(_LABEL, "namespace", home.fill({"item": self.items[item]}))].append(item)
+            except TemplateError as error:
+                self.homeless[item] = str(error)
+
+    def items_in(self, namespace: Meta) -> Sequence[str]:
+        """The members there. Without a list, one with an empty name."""
+        if self._selector:
+            return list(self.items) if self._selector.matches(namespace.labels) else ()
+        return self.homes.get(namespace.name, ())
+
+    def selects(self, namespace: Meta, item: str) -> bool:
+        """One whose namespace cannot be told keeps what it has."""
+        if self._selector:
+            return item in self.items and self._selector.matches(namespace.labels)
+        return item in self.homeless or item in self.homes.get(namespace.name, ())
+
+    def name_of(self, namespace: Meta, item: str, items: Mapping[str, Obj] | None = None) -> str:
+        """Raises TemplateError."""
+        named = self._name.fill(self._variables(namespace, item, items))
+        return _valid(_NAME, "name", "-".join(filter(None, (self.name, item))) if named is None else named)
+
+    def wanted(self, namespace: Meta, item: str, items: Mapping[str, Obj] | None = None) -> Wanted:
+        """Raises TemplateError. `items` has those that a later version has added."""
+        try:
+            wanted = parse_strictly(
+                self._template.fill(self._variables(namespace, item, items)), Wanted, "spec.template"
+            )
+        except UserError as error:
+            raise TemplateError(str(error)) from None
+        if reserved := _RESERVED.intersection([*wanted.metadata.labels, *wanted.metadata.annotations]):
+            raise TemplateError(f"spec.template sets {min(reserved)}, which is Fleet's own")
+        if not wanted.spec.synthesizer.name:
+            raise TemplateError("spec.template.spec.synthesizer has no name")
+        return wanted
+
+    def _variables(self, namespace: Meta, item: str, items: Mapping[str, Obj] | None) -> dict[str, Any]:
+        marks = {"labels": unmarked(namespace.labels), "annotations": unmarked(namespace.annotations)}
+        return {
+            "namespace": {"metadata": {"name": namespace.name, "uid": namespace.uid} | marks},
+            "item": self.items.get(item) or (items or {}).get(item, {}),
+        }
+
+
+def synthesizer_spec(name: str, spec: SetSpec) -> SynthesizerSpec:
+    return pinning(_IMAGE, _Snapshot(1, name, replace(spec, prune=False)))
+
+
+def version_in(synthesizer: Synthesizer | None) -> SetVersion | None:
+    """None unless it is the Synthesizer of a set, in a format that this Fleet knows."""
+    version = _parsed(synthesizer.spec.command) if synthesizer and synthesizer.spec.image == _IMAGE else None
+    return (
+        version
+        if version and synthesizer and synthesizer.metadata.name == SYNTHESIZER_PREFIX + version.name
+        else None
+    )
+
+
+@lru_cache(maxsize=1024)
+def _parsed(command: tuple[str, ...]) -> SetVersion | None:
+    try:
+        snapshot = msgspec.json.decode("".join(command), type=_Snapshot)
+        return SetVersion(snapshot.name, snapshot.spec)
+    except (msgspec.DecodeError, UserError):
+        return None
+
+
+def _by_name(items: Sequence[Obj] | None) -> dict[str, Obj]:
+    by_name: dict[str, Obj] = {"": {}} if items is None else {}
+    for index, item in enumerate(items or ()):
+        if not (isinstance(name := item.get("name"), str) and _LABEL.fullmatch(name)):
+            raise UserError(f"spec.list[{index}] needs a name of up to 63 small letters, digits and dashes")
+        if by_name.setdefault(name, item) is not item:
+            raise UserError(f"spec.list has two items named {name}")
+    return by_name
+
+
+def _valid(pattern: re.Pattern[str], field: str, value: Any) -> str:
+    if not (isinstance(value, str) and len(value) <= 253 and pattern.fullmatch(value)):
+        raise TemplateError(f"spec.template.metadata.{field} gives no valid {field}")
+    return value
