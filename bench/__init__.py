@@ -4,6 +4,7 @@ from typing import Final
 
 SUITES: Final = (
     "converge",
+    "sets",
     "latency",
     "idle",
     "flap",

@@ -85,7 +85,7 @@ async def _cost(
     run: SuiteRun, count: int, tenants: int, flags: tuple[str, ...], inputs: bool, runner: str
 ) -> Cost:
     """In three stages, of a tenth, a half and all of them, so that one run gives the slopes."""
-    compositions = [workload.composition(index, tenants) for index in range(count)]
+    compositions = [workload.composition(index, tenants, bound=inputs) for index in range(count)]
     keep = snapshot(run, count, tenants) if inputs and runner == "python" else None
     async with with_tenants(run, tenants, workload.synthesizer(inputs=inputs, runner=runner), keep) as bed:
         await create_inputs(bed, compositions if inputs else [])

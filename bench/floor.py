@@ -32,7 +32,7 @@ from fleet.compositions.controller import FIELD_MANAGER
 from fleet.compositions.status.phase import Situation, describe
 from fleet.engine.apply.owner_claims import Address, Owner, digest_of, marks
 from fleet.engine.intake import intake_patch
-from fleet.engine.partitions import partition_of
+from fleet.engine.partitions import LABEL, label_of, partition_of
 from fleet.engine.tasks import fan_out
 from fleet.kube.client import Client
 from fleet.kube.kinds import CONFIG_MAP, Obj
@@ -56,8 +56,25 @@ def converge_floor(run: SuiteRun, count: int, tenants: int, repeat: int) -> floa
 
 async def _converge_floor(run: SuiteRun, count: int, tenants: int) -> float:
     async with with_tenants(run, tenants) as bed:
-        compositions = [workload.composition(index, tenants) for index in range(count)]
+        compositions = [workload.composition(index, tenants, bound=False) for index in range(count)]
         rate = await _best_rate(run, compositions, lambda composition: _converge(bed.client, composition))
+        await check_converged(run, bed)
+    return rate
+
+
+async def members_floor(run: SuiteRun, count: int) -> float:
+    """One composition in each namespace, created with its label and its finalizer, as a set does."""
+
+    async def converge(index: int) -> None:
+        composition = workload.composition(index, count, bound=False)
+        label = label_of(partition_of(workload.tenant(index), ""))
+        composition["metadata"]["labels"][LABEL], composition["metadata"]["finalizers"] = label, [FINALIZER]
+        await _synthesize(
+            bed.client, _meta(await bed.client.create(COMPOSITION, composition)), CompositionStatus()
+        )
+
+    async with with_tenants(run, count) as bed:
+        rate = await _best_rate(run, range(count), converge)
         await check_converged(run, bed)
     return rate
 

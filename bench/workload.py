@@ -44,17 +44,14 @@ def tenant(index: int) -> str:
     return f"{NAME}-{index}"
 
 
-def composition(index: int, tenants: int, name: str = "app") -> Obj:
-    """Its binding counts only if the synthesizer takes an input."""
+def composition(index: int, tenants: int, name: str = "app", *, bound: bool = True) -> Obj:
     name = f"{name}-{index // tenants}"
+    bindings = {"bindings": [{"key": INPUT, "resource": {"name": f"{name}-{INPUT}"}}]} if bound else {}
     return {
         "apiVersion": API_VERSION,
         "kind": "Composition",
         "metadata": {"namespace": tenant(index % tenants), "name": name, "labels": {LABEL: "composition"}},
-        "spec": {
-            "synthesizer": {"name": NAME},
-            "bindings": [{"key": INPUT, "resource": {"name": f"{name}-{INPUT}"}}],
-        },
+        "spec": {"synthesizer": {"name": NAME}, **bindings},
     }
 
 

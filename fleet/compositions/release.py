@@ -56,7 +56,11 @@ class Release:
         whole = len(slices) == len(current.resource_slices) and not any(each.fault for each in resources)
         if not whole or meta.annotations.get(FORCE, "") in forced:
             return None
-        self._results += (result for result in current.results if LOOKED_UP in result.tags)
+        self._results += (
+            result
+            for result in current.results
+            if LOOKED_UP in result.tags or (result.severity == "warning" and not result.tags)
+        )
         return [resource.manifest for resource in resources]
 
     def results(self) -> Sequence[SynthesisResult]:

@@ -46,6 +46,26 @@ async def test_a_first_composition(dev):
     )
 
 
+async def test_the_readmes_package_and_set_with_a_preview_of_both(dev, tmp_path):
+    await wait_for(dev, "compositionset/greeting")
+    assert (
+        await shell(dev, "kubectl -n acme get configmap greeting -o jsonpath={.data.text}") == "Hello, acme"
+    )
+    changed = tmp_path / "changed.yaml"
+    text = (EXAMPLES / "package.yaml").read_text()
+    changed.write_text(text.replace("Hello,", "Bye,").replace("{matchLabels: {plan: paid}}", "{}"))
+    done = fleet("diff", "-f", changed, "--kubeconfig", dev.kubeconfig)
+    assert done.returncode == 1, done.stderr
+    assert (
+        'data.text: "Hello, acme" → "Bye, acme"' in done.stdout
+        and "be added: default/greeting" in done.stdout
+    )
+    for subject in ("package/greeting", "compositionset/greeting"):
+        assert fleet("explain", subject, "--kubeconfig", dev.kubeconfig).stdout.endswith(
+            "greeting is Ready.\n"
+        )
+
+
 async def test_a_composition_follows_its_input(dev):
     await wait_for(dev, "composition/quota")
     assert await shell(dev, "kubectl get resourcequota quota -o jsonpath={.spec.hard.pods}") == "10"

@@ -17,7 +17,7 @@ from fleet.compositions.set_member import LEAVING, SET, SYNTHESIZER_PREFIX, Leav
 from fleet.compositions.sets import counts
 from fleet.compositions.sets.api import COMPOSITION_SET, CompositionSet, SetSpec, SetStatus
 from fleet.compositions.sets.counts import Problem
-from fleet.compositions.sets.template import SetVersion, synthesizer_spec
+from fleet.compositions.sets.template import compiled, synthesizer_spec
 from fleet.engine.informer import Informer, Source, typed
 from fleet.engine.ratelimiter import Backoff, RateLimiter
 from fleet.engine.reconcile import DONE, Result, done, requeue_after
@@ -52,7 +52,7 @@ class SetController(PinningController[CompositionSet]):
         self._has_sets.clear()
         if self._cache.is_empty:
             await self._has_sets.wait()
-        options, seen = self._context.options, None
+        options, seen = self._context.options, set[tuple[int, str, int]]()
         labels = ",".join(filter(None, (LEAVING, options.composition_label_selector)))
         self._informer = Informer(
             self._client,
@@ -68,10 +68,10 @@ class SetController(PinningController[CompositionSet]):
             group.create_task(self._informer.run())
             while True:
                 await asyncio.sleep(_POLL_SECONDS)
-                if (tallies := [dict(tally) for tally in self._tallies()]) != seen:
-                    seen = tallies
-                    for _, name in self._cache.names():
-                        self.enqueue(name)
+                figures = {(n, *each) for n, tally in enumerate(self._tallies()) for each in tally.items()}
+                for name in {label.partition("/")[0] for _, label, _ in figures ^ seen}:
+                    self.enqueue(name)
+                seen = figures
 
     async def reconcile(self, name: str, obj: CompositionSet | None) -> Result:
         if obj is None:
@@ -113,7 +113,7 @@ class SetController(PinningController[CompositionSet]):
         spec = synthesizer_spec(meta.name, wanted)
         try:
             check_size(spec)
-            SetVersion(meta.name, wanted)
+            compiled(spec.command)
         except UserError as error:
             problem = Problem("InvalidSpec", str(error))
         name, cache = SYNTHESIZER_PREFIX + meta.name, self._context.synthesizers

@@ -130,21 +130,20 @@ def synthesizer_spec(name: str, spec: SetSpec) -> SynthesizerSpec:
 
 def version_in(synthesizer: Synthesizer | None) -> SetVersion | None:
     """None unless it is the Synthesizer of a set, in a format that this Fleet knows."""
-    version = _parsed(synthesizer.spec.command) if synthesizer and synthesizer.spec.image == _IMAGE else None
-    return (
-        version
-        if version and synthesizer and synthesizer.metadata.name == SYNTHESIZER_PREFIX + version.name
-        else None
-    )
+    if synthesizer is None or synthesizer.spec.image != _IMAGE:
+        return None
+    try:
+        version = compiled(synthesizer.spec.command)
+    except (msgspec.DecodeError, UserError):
+        return None
+    return version if synthesizer.metadata.name == SYNTHESIZER_PREFIX + version.name else None
 
 
 @lru_cache(maxsize=1024)
-def _parsed(command: tuple[str, ...]) -> SetVersion | None:
-    try:
-        snapshot = msgspec.json.decode("".join(command), type=_Snapshot)
-        return SetVersion(snapshot.name, snapshot.spec)
-    except (msgspec.DecodeError, UserError):
-        return None
+def compiled(command: tuple[str, ...]) -> SetVersion:
+    """Raises UserError."""
+    snapshot = msgspec.json.decode("".join(command), type=_Snapshot)
+    return SetVersion(snapshot.name, snapshot.spec)
 
 
 def _by_name(items: Sequence[Obj] | None) -> dict[str, Obj]:

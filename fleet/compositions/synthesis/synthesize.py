@@ -6,7 +6,7 @@ from uuid import uuid4
 
 import msgspec
 
-from fleet.compositions.api import Composition, SynthesisResult, Synthesizer
+from fleet.compositions.api import OUTCOME, Composition, SynthesisResult, Synthesizer
 from fleet.compositions.errors import SynthesisFailed
 from fleet.compositions.helm_protocol import MAX_LOOKUPS, UNANSWERED_PREFIX, Unanswered, release_of, runs_helm
 from fleet.compositions.inputs.revisions import out_of_step, revision_of
@@ -62,7 +62,7 @@ def request_for(
         input=resource_list(inputs, [ref.key for ref in refs if ref.optional]),
         secrets=secrets,
         warnings=[
-            SynthesisResult(message=message, severity="warning")
+            SynthesisResult(message=message, severity="warning", tags={OUTCOME: "stray-binding"})
             for message in [stray_bindings(composition, target)]
             if message
         ],

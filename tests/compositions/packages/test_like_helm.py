@@ -212,7 +212,9 @@ async def test_the_same_revision_and_values_are_not_rendered_again_and_no_hook_d
         page = await tenant.get("page")
         await tenant.put(config_map("values", {"values.yaml": "# a comment\ntext: a"}))
         await eventually(lambda: _is_other(tenant, current["uuid"]))
-        await tenant.reaches("app")
+        assert "is it replicaCount?" in json.dumps(
+            (await tenant.reaches("app"))["status"]["currentSynthesis"]
+        )
         assert await tenant.get("page") == page
         await tenant.put(config_map("values", {"values.yaml": "text: b"}))
         await tenant.reaches("app", "NotReady", "exists, and is no hook of this composition")
