@@ -14,6 +14,8 @@ from fleet.kube.schema import about, rule
 
 ENO = "eno.azure.io/"
 FINALIZER = ENO + "cleanup"
+GROUP = "fleet.reconciler"
+"""That of Fleet's own kinds."""
 
 COMPOSITION = Kind("eno.azure.io", "v1", "Composition", "compositions")
 SYNTHESIZER = Kind("eno.azure.io", "v1", "Synthesizer", "synthesizers", namespaced=False)

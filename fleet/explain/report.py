@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from actors.leases import FleetLeases
-from fleet.compositions.api import COMPOSITION, SYMPHONY, Composition, Symphony, parse
-from fleet.compositions.pinning.controller import GROUP
+from fleet.compositions.api import COMPOSITION, GROUP, SYMPHONY, Composition, Symphony, parse
 from fleet.compositions.status.phase import Phase, stored_phase
 from fleet.engine.partitions import LABEL, Key, label_of, parse_label
 from fleet.explain.compositions import explain_composition, explain_symphony, symphony_phase

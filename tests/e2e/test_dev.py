@@ -103,7 +103,7 @@ async def test_a_workload_that_fails_is_named_with_its_pods_and_can_be_mended(de
 
 async def test_status_shows_every_partition_and_root(dev):
     await dev.ready()
-    await dev.until(lambda: sum(shard["objects"] for shard in dev.status()["shards"]) == 7)
+    await dev.until(lambda: sum(shard["objects"] for shard in dev.status()["shards"]) == 8)
     status = dev.status()
     running = {process.pid for process in dev.processes()}
     assert {status["coordinator"]["pid"], *(shard["pid"] for shard in status["shards"])} <= running

@@ -7,8 +7,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from fleet.compositions.api import Conditions, Ref
-from fleet.compositions.pinning.controller import GROUP
+from fleet.compositions.api import GROUP, Conditions, Ref
 from fleet.kube.kinds import Kind, Obj
 from fleet.kube.meta import Partial, Record
 from fleet.kube.schema import Column, about, definition

@@ -22,7 +22,6 @@ from fleet.kube.meta import Meta, Partial
 
 T = TypeVar("T", bound=Partial)
 
-GROUP: Final = "fleet.reconciler"
 _PAUSE_POLL_SECONDS: Final = 2
 
 

@@ -66,7 +66,7 @@ async def test_previews_render_and_preflight_refuse_it_too(tenant):
 
     options = compositions(composition_namespace=tenant.namespace).options
     with pytest.raises(NotAllowed, match=MARK):
-        await Sources([], tenant.client).input(target.spec.refs[0], composition, options)
+        await Sources([], tenant.client, options).input(target.spec.refs[0], composition, options)
 
     async with connect_dry_run(tenant.plane.cluster) as client:
         found = await preflight(client, tenant.plane.cluster, options)
