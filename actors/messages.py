@@ -26,6 +26,8 @@ class Load(Struct, frozen=True, eq=False):
     objects: NDArray[np.int64]
     seconds: NDArray[np.float64]
     elapsed: float
+    clusters: NDArray[np.int64]
+    """The target clusters that it talks to."""
 
 
 class ShardReport(Struct, frozen=True, kw_only=True):

@@ -25,6 +25,7 @@ class FleetSettings:
     """None lets the coordinator choose."""
     max_shards: int = 64
     objects_per_shard: int = 5000
+    clusters_per_shard: int = 250
     """With an automatic count: how many roots a shard should carry."""
     shrink_after: float = 300.0
     """With an automatic count: for how many seconds fewer shards must do before any is drained."""
@@ -45,6 +46,7 @@ class FleetSettings:
             (self.shards is None or 1 <= self.shards <= COUNT, f"--shards must be auto, or 1 to {COUNT}"),
             (1 <= self.max_shards <= COUNT, f"--max-shards must be 1 to {COUNT}"),
             (self.objects_per_shard >= 1, "--objects-per-shard must be at least 1"),
+            (self.clusters_per_shard >= 1, "--clusters-per-shard must be at least 1"),
             (self.shrink_after >= 0, "--shrink-after must not be negative"),
             (1 <= self.lease_duration <= 3600, "--lease-duration must be between 1s and 1h"),
             (0 <= self.qps < float("inf"), "--qps must be a number that is not negative"),

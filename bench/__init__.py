@@ -5,6 +5,7 @@ from typing import Final
 SUITES: Final = (
     "converge",
     "sets",
+    "clusters",
     "latency",
     "idle",
     "flap",

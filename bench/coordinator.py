@@ -50,7 +50,7 @@ class _Shard:
             synced=self.held,
             limits={"work": self.limit.usage()},
             tallies={"objects": {"all": int(objects[own].sum())}},
-            load=Load(own, objects[own], 2 * heat[own], 2.0) if with_load else None,
+            load=Load(own, objects[own], 2 * heat[own], 2.0, np.zeros_like(own)) if with_load else None,
         )
         return pickle.dumps(report)
 
@@ -76,7 +76,7 @@ class _World:
             for slot, shard in enumerate(self.shards)
         }
         policy = CoordinatorPolicy(
-            LeaseTiming(15), {"work": LIMIT}, {}, False, shards, max(compositions // shards, 1), 300
+            LeaseTiming(15), {"work": LIMIT}, {}, False, shards, max(compositions // shards, 1), 250, 300
         )
         roster = Roster(1, seats, frozenset(), shards, Capacity(shards, shards))
         self.core = Coordinator(policy, CoordinatorTerm("coordinator", "driver", 1, {}), roster, 0, 0)

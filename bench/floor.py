@@ -79,6 +79,11 @@ async def members_floor(run: SuiteRun, count: int) -> float:
     return rate
 
 
+async def targets_floor(run: SuiteRun, hub: Client, compositions: Sequence[tuple[Obj, Client]]) -> float:
+    """Each composition comes with the client of the cluster that its resources go to."""
+    return await _best_rate(run, compositions, lambda each: _converge(hub, *each))
+
+
 async def rollout_floor(run: SuiteRun, count: int, tenants: int) -> float:
     async with settled(run, count, tenants) as bed:
         await bed.client.apply(SYNTHESIZER, workload.synthesizer(inputs=True, version=2), manager="bench")
@@ -107,14 +112,16 @@ async def _best_rate(run: SuiteRun, items: Sequence[T], step: Callable[[T], Awai
     return await rate(items[size * (len(rates) + 1) :], max(rates, key=rates.__getitem__))
 
 
-async def _converge(client: Client, composition: Obj) -> None:
+async def _converge(client: Client, composition: Obj, target: Client | None = None) -> None:
     meta = _meta(await client.create(COMPOSITION, composition))
     patch = intake_patch(meta, partition_of(meta.namespace, meta.name), FINALIZER)
     meta = _meta(await client.patch(COMPOSITION, meta.namespace, meta.name, patch or {}))
-    await _synthesize(client, meta, CompositionStatus())
+    await _synthesize(client, meta, CompositionStatus(), target)
 
 
-async def _synthesize(client: Client, meta: Meta, status: CompositionStatus) -> None:
+async def _synthesize(
+    client: Client, meta: Meta, status: CompositionStatus, target: Client | None = None
+) -> None:
     """The first synthesis writes every resource, and the second only the one that changes."""
     now, previous = datetime.now(UTC), status.current_synthesis
     version = 2 if previous else 1
@@ -139,7 +146,7 @@ async def _synthesize(client: Client, meta: Meta, status: CompositionStatus) -> 
             Owner.of(COMPOSITION, meta), address, digest_of(resource), labelled=True
         ).items():
             metadata[field] = metadata.get(field, {}) | values
-        await client.apply(CONFIG_MAP, resource, manager=FIELD_MANAGER)
+        await (target or client).apply(CONFIG_MAP, resource, manager=FIELD_MANAGER)
     await put_status(client, SLICE, slice_, SliceStatus((ResourceState(True, now),) * len(resources)))
     await report(replace(status, current_synthesis=replace(synthesis, reconciled=now, ready=now)))
 

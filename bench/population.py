@@ -9,7 +9,9 @@ from functools import cache
 from pathlib import Path
 
 import orjson
+import psutil
 
+from actors.leases import read_fleet
 from bench import workload
 from bench.existing_cluster import existing_testbed
 from bench.program import MeasuredProgram
@@ -18,6 +20,7 @@ from bench.testbed import Testbed, testbed
 from fleet.compositions.api import COMPOSITION, SLICE, SYNTHESIZER
 from fleet.compositions.crds import definitions
 from fleet.engine.informer import Informer, Name, Source, name_of
+from fleet.engine.partitions import CLUSTER
 from fleet.kube.kinds import CONFIG_MAP, Kind, Obj
 
 LIMIT = 100
@@ -145,6 +148,13 @@ async def expecting(
         yield finished
     finally:
         watching.cancel()
+
+
+async def shard_processes(bed: Testbed) -> list[psutil.Process]:
+    """The one that runs intake first."""
+    leases = await read_fleet(bed.client, workload.NAME)
+    shards = sorted(leases.shards, key=lambda shard: CLUSTER not in shard.note.partitions)
+    return [psutil.Process(shard.note.process.pid) for shard in shards if shard.live]
 
 
 def patience(count: int) -> float:

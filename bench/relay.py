@@ -1,6 +1,7 @@
-"""A second address for an API server, which can fall silent as a cluster behind a broken network does."""
+"""A second address for an API server, which can be far away, or fall silent behind a broken network."""
 
 import asyncio
+from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -12,7 +13,9 @@ from fleet.local.pki import write_private
 
 
 class Relay:
-    def __init__(self, port: int, kubeconfig: Path) -> None:
+    def __init__(self, port: int, kubeconfig: Path, delay: float) -> None:
+        """`delay` is added to each round trip."""
+        self._delay = delay
         self.kubeconfig = kubeconfig
         self.frozen = False
         """Connections are still taken, but nothing passes."""
@@ -29,21 +32,30 @@ class Relay:
 
     async def _pump(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._writers.add(writer)
+        loop, due = asyncio.get_running_loop(), 0.0
+        pending: deque[bytes] = deque()  # Timers that fall due together may ring in any order.
+
+        def pass_on() -> None:
+            data = pending.popleft()
+            if not (self.frozen or writer.is_closing()):
+                writer.write(data)
+
         with suppress(OSError):
             while data := await reader.read(65536):
-                if not (self.frozen or writer.is_closing()):
-                    writer.write(data)
+                pending.append(data)
+                loop.call_at(due := loop.time() + self._delay / 2, pass_on)
+        await asyncio.sleep(due - loop.time() + 0.002)
         if not self.frozen:
             self._writers.discard(writer)
             writer.close()
 
 
 @asynccontextmanager
-async def relaying(kubeconfig: Path, folder: Path) -> AsyncIterator[Relay]:
+async def relaying(kubeconfig: Path, folder: Path, delay: float = 0) -> AsyncIterator[Relay]:
     """For the kubeconfig of an embedded control plane."""
     config = yaml.safe_load(kubeconfig.read_text())
     cluster = config["clusters"][0]["cluster"]
-    relay = Relay(urlsplit(cluster["server"]).port or 443, folder / "relay.kubeconfig")
+    relay = Relay(urlsplit(cluster["server"]).port or 443, folder / "relay.kubeconfig", delay)
     server = await asyncio.start_server(relay.serve, "127.0.0.1", 0)
     cluster["server"] = f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}"
     write_private(relay.kubeconfig, yaml.safe_dump(config).encode())

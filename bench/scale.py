@@ -6,15 +6,21 @@ from typing import NamedTuple
 import psutil
 import uvloop
 
-from actors.leases import read_fleet
 from bench import workload
-from bench.population import TENANTS, check_converged, converge, create_inputs, fleet_flags, with_tenants
+from bench.population import (
+    TENANTS,
+    check_converged,
+    converge,
+    create_inputs,
+    fleet_flags,
+    shard_processes,
+    with_tenants,
+)
 from bench.program import cpu_seconds
 from bench.suite import Size, Suite, SuiteRun
-from bench.testbed import Testbed
 from fleet.compositions.api import FINALIZER
 from fleet.engine.informer import name_of
-from fleet.engine.partitions import CLUSTER, LABEL, label_of, partition_of
+from fleet.engine.partitions import LABEL, label_of, partition_of
 from fleet.kube.kinds import Obj
 
 SLACK = 1.25
@@ -86,7 +92,7 @@ async def _share(run: SuiteRun, warm: int, count: int, tenants: int, shards: int
         await create_inputs(bed, warm_up + raw)
         async with bed.fleet(*fleet_flags(run, shards)) as fleet:
             await converge(run, bed, fleet, warm_up)
-            processes = await _shards(bed)
+            processes = await shard_processes(bed)
             start, bare = _cpu(processes), _memory(processes)
             await create_inputs(bed, main)
             with_inputs, memory, server_cpu = _cpu(processes), _memory(processes), await bed.server_cpu()
@@ -113,13 +119,6 @@ def _admitted(composition: Obj) -> Obj:
     metadata["labels"][LABEL] = label_of(partition_of(*name_of(composition)))
     metadata["finalizers"] = [FINALIZER]
     return composition
-
-
-async def _shards(bed: Testbed) -> list[psutil.Process]:
-    """The one that runs intake first."""
-    leases = await read_fleet(bed.client, workload.NAME)
-    shards = sorted(leases.shards, key=lambda shard: CLUSTER not in shard.note.partitions)
-    return [psutil.Process(shard.note.process.pid) for shard in shards if shard.live]
 
 
 def _cpu(shards: Sequence[psutil.Process]) -> list[float]:

@@ -49,6 +49,7 @@ class Testbed:
     """The process ids of the API server and etcd, if they are on this machine."""
     scope: Sequence[str] = ()
     """Flags that keep Fleet away from what others have on the cluster."""
+    plane: ControlPlane | None = None
 
     def fleet(self, *flags: str) -> AbstractAsyncContextManager[MeasuredProgram]:
         """Runs `fleet run` with these flags. It is ready on entry."""
@@ -106,7 +107,7 @@ async def testbed(
                 if run.quick:
                     await _clear(client)
                 await apply_all(client, list(objects))
-                yield Testbed(plane.cluster, client, Path(folder), plane.pids)
+                yield Testbed(plane.cluster, client, Path(folder), plane.pids, plane=plane)
         if save and not save.exists():
             shutil.move(data, save)
 

@@ -30,7 +30,8 @@ PLAN = "1,10%,50%,100%"
 def measure(run: SuiteRun, *, compositions: int, tenants: int, shards: int, soak: int) -> None:
     annotations = {WAVES: PLAN, SOAK: f"{soak}s"}
     # The last soak begins when all are Ready, and a wave that would add nobody is left out.
-    soaks = soak * (len({wave.at_least(compositions) for wave in settings_of(annotations).waves}) - 1)
+    settings = settings_of(annotations)
+    soaks = soak * (len({settings.size(wave + 1, compositions) for wave in range(len(settings.waves))}) - 1)
     ungated, gated = [], []
     for _ in run.rounds(f"{compositions} compositions"):
         ungated.append(uvloop.run(_roll_out(run, compositions, tenants, shards, {})))

@@ -39,6 +39,7 @@ class CoordinatorPolicy:
     automatic: bool
     max_shards: int
     objects_per_shard: int
+    clusters_per_shard: int
     shrink_after: float
 
 
@@ -69,7 +70,7 @@ class Coordinator:
         self._policy = policy
         self._term = term
         self._members = self.membership.members
-        self._loads = Loads(policy.objects_per_shard)
+        self._loads = Loads(policy.objects_per_shard, policy.clusters_per_shard)
         self._scaling = Scaling(roster.shards, policy.max_shards, policy.shrink_after)
         self._handovers = Handovers()
         self._permits = {name: Permits(size) for name, size in policy.limits.items()}

@@ -22,6 +22,7 @@ class Scaling:
         wanted = shard_count(
             self.count,
             Demand(float(objects), loads.objects_per_shard),
+            Demand(float(loads.clusters.sum()), loads.clusters_per_shard),
             Demand(float(busy), BUSY_PER_SHARD, pieces=capacity.cores),
             most=min(self._most, max(capacity.shards, self.count)),
         )

@@ -30,6 +30,7 @@ def policy_of(settings: FleetSettings) -> CoordinatorPolicy:
         automatic=settings.shards is None,
         max_shards=settings.max_shards,
         objects_per_shard=settings.objects_per_shard,
+        clusters_per_shard=settings.clusters_per_shard,
         shrink_after=settings.shrink_after,
     )
 

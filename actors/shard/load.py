@@ -15,10 +15,17 @@ class LoadGauge:
         self._seconds = np.zeros(COUNT)
 
     def read(
-        self, partitions: frozenset[int], objects: NDArray[np.int64], seconds: NDArray[np.float64], now: float
+        self,
+        partitions: frozenset[int],
+        objects: NDArray[np.int64],
+        clusters: NDArray[np.int64],
+        seconds: NDArray[np.float64],
+        now: float,
     ) -> Load:
         which = np.fromiter(partitions - {CLUSTER}, np.int64)
-        load = Load(which, objects[which], (seconds - self._seconds)[which], now - self.read_at)
+        load = Load(
+            which, objects[which], (seconds - self._seconds)[which], now - self.read_at, clusters[which]
+        )
         self._seconds, self.read_at = seconds.copy(), now
         if load.elapsed > 0:
             self.busy = round(float(load.seconds.sum()) / load.elapsed, 3)

@@ -28,6 +28,8 @@ class Work(Protocol):
     @property
     def objects(self) -> NDArray[np.int64]: ...
     @property
+    def clusters(self) -> NDArray[np.int64]: ...
+    @property
     def busy(self) -> NDArray[np.float64]: ...
     def tallies(self) -> Tallies: ...
     async def run(self) -> None: ...
@@ -209,7 +211,7 @@ class ShardShell:
                 ownership.coordinator,
                 ownership.synced,
             ):
-                load = self._gauge.read(ownership.synced, work.objects, work.busy, now)
+                load = self._gauge.read(ownership.synced, work.objects, work.clusters, work.busy, now)
                 measured = (ownership.coordinator, ownership.synced)
             quiet = not self._news and tallies == told
             if ownership.coordinator and (load or not quiet):

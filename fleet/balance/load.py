@@ -24,14 +24,21 @@ def smooth(busy: ArrayLike, seconds: ArrayLike, elapsed: float, half_life: float
 
 
 def load_scores(
-    objects: ArrayLike, busy: ArrayLike, *, objects_per_shard: float, busy_per_shard: float
+    objects: ArrayLike,
+    busy: ArrayLike,
+    *,
+    objects_per_shard: float,
+    busy_per_shard: float,
+    others: ArrayLike = 0,
 ) -> NDArray[np.float64]:
-    """Each partition's weight, where 1 is a shard's worth of objects or of busy time.
+    """Each partition's weight, where 1 is a shard's worth of objects or of busy time, or 1 of `others`.
 
     Every partition also carries an equal ballast. It spreads the empty ones, where the next tenants will
     appear, and keeps the noise of a nearly idle fleet from moving anything.
     """
     measured = (
-        np.asarray(objects, np.float64) / objects_per_shard + np.asarray(busy, np.float64) / busy_per_shard
+        np.asarray(objects, np.float64) / objects_per_shard
+        + np.asarray(busy, np.float64) / busy_per_shard
+        + np.asarray(others, np.float64)
     )
     return measured + (_BALLAST + _BALLAST_SHARE * float(measured.sum())) / max(len(measured), 1)

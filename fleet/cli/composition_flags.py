@@ -52,7 +52,12 @@ class CompositionFlags:
     composition_label_selector: Annotated[
         str | None, _flag("Handle only compositions that match.", "SELECTOR")
     ] = None
-    remote_kubeconfig: Annotated[str | None, _flag("Apply resources to another cluster.", "FILE")] = None
+    remote_kubeconfig: Annotated[
+        str | None, _flag("The cluster for compositions that name none.", "FILE")
+    ] = None
+    allow_credential_plugin: Annotated[
+        list[str] | None, _flag("Commands that the Secret of a TargetCluster may run.", "COMMAND,...")
+    ] = None
     migrating_field_managers: Annotated[
         list[str] | None, _flag("Field managers to take fields over from.", "NAME,...")
     ] = None
@@ -99,6 +104,7 @@ class CompositionFlags:
                 composition_namespace=scope and namespace_name("--composition-namespace", scope),
                 composition_label_selector=_selector(self.composition_label_selector or ""),
                 remote=Cluster(self.remote_kubeconfig).resolved() if self.remote_kubeconfig else None,
+                credential_plugins=names(self.allow_credential_plugin),
                 migrating_field_managers=names(self.migrating_field_managers),
                 deletion_brake=self.deletion_brake,
                 removal_deadline=seconds("--removal-deadline", self.removal_deadline),

@@ -31,6 +31,7 @@ def command(
     files: Annotated[
         list[Path] | None, _flag("A file or folder to apply; - for standard input.", "FILE", "--file", "-f")
     ] = None,
+    clusters: Annotated[int, _flag("Also start so many target clusters.", "N", min=0, max=16)] = 0,
     binaries: BinariesFlag = None,
     flags: RunFlags,
 ) -> None:
@@ -40,7 +41,7 @@ def command(
     """
     logs.configure(flags.log_level, flags.log_format, "driver")
     objects = [obj for file in files or () for obj in _objects(file)]
-    fleet = LocalFleet(directory.expanduser(), binaries, flags)
+    fleet = LocalFleet(directory.expanduser(), binaries, flags, clusters)
     run_until_signal(fleet.run(objects, partial(_introduce, fleet)))
 
 
@@ -59,6 +60,10 @@ async def _introduce(fleet: LocalFleet, driver: Driver) -> None:
         f"  export KUBECONFIG={shlex.quote(str(fleet.kubeconfig))}",
         f'  export PATH={shlex.quote(str(fleet.plane.kubectl.parent))}:"$PATH"',
         "  kubectl get compositions --all-namespaces",
+        *(
+            f"  kubectl get configmaps --kubeconfig {shlex.quote(str(each.kubeconfig))}"
+            for each in fleet.targets
+        ),
         "",
         "No container runs here: a stand-in kubelet calls Pods ready, completes Jobs and binds claims.",
         f"To make a Pod fail, annotate it or its template with {SIMULATE}=crash.",

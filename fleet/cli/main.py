@@ -25,6 +25,7 @@ COMMANDS = {
     "pause": "Stop every write for some objects, or for the whole fleet.",
     "resume": "End a pause.",
     "rollout": "Watch and steer a change of a synthesizer.",
+    "cluster": "Add, list and remove the clusters that resources go to.",
     "preflight": "List what Fleet would do on a cluster, and write nothing.",
     "release": "Remove Fleet's finalizers and marks, after an uninstall.",
     "render": "Run one composition's synthesizer, and show what goes in and what comes out.",

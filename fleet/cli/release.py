@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Annotated, Any
 
@@ -13,6 +14,8 @@ from actors.leases import is_held
 from fleet import rivven
 from fleet.cli.columns import columns
 from fleet.cli.flags import ClusterFlags, OutputFlag, flag, names
+from fleet.cli.subjects import advising
+from fleet.compositions.api import COMPOSITION, Composition, parse
 from fleet.compositions.api import FINALIZER as ENO_FINALIZER
 from fleet.compositions.dependencies import REMOTE
 from fleet.compositions.diff.cleanup import remove_diff_requests
@@ -26,6 +29,7 @@ from fleet.compositions.slices.ready_times import round_ready_times
 from fleet.compositions.slices.unsealing import unseal_slices
 from fleet.compositions.status.deletion_hold import APPROVED, REMOVED
 from fleet.compositions.symphonies.variations import MEMBER
+from fleet.compositions.target_name import TARGET, asked_for, target_of
 from fleet.custom.owned_cache import CHILD_LABEL
 from fleet.engine.apply.owner_claims import MARKS, RELEASED
 from fleet.engine.pause import ALL_PAUSED, PAUSED
@@ -35,8 +39,8 @@ from fleet.kube import lease
 from fleet.kube.access import advice
 from fleet.kube.client import Client, connect
 from fleet.kube.config import Cluster
-from fleet.kube.errors import KubeError
-from fleet.kube.kinds import LEASE
+from fleet.kube.errors import KubeError, NotFound
+from fleet.kube.kinds import LEASE, Obj
 from fleet.kube.lease_liveness import watch_renewals
 from fleet.logs import printable
 
@@ -80,6 +84,7 @@ def command(
             HOOKS,
             SET,
             STAMP,
+            TARGET,
             LEAVING,
             BEFORE,
             ROLLOUT_RECORD,
@@ -106,6 +111,9 @@ async def _release(
             await release(client, traces, outcome, dry_run=dry_run)
             await remove_diff_requests(client, outcome, dry_run=dry_run)
 
+    if for_eno or traces is None:
+        async with advising(clusters[0]) as hub:
+            await refuse_if_targeted(hub)
     # A Fleet may also have started meanwhile, and then puts its marks back.
     for step in (refuse_if_running, work, refuse_if_running):
         for cluster in clusters:
@@ -124,6 +132,23 @@ async def refuse_if_running(client: Client) -> None:
         raise UserError(
             f"a Fleet is running with --namespace {min(running)[0]}; stop or uninstall it first, "
             "and if it was killed, wait until its Leases have run out"
+        )
+
+
+async def refuse_if_targeted(client: Client) -> None:
+    targeted: list[str] = []
+
+    def collect(obj: Obj) -> None:
+        composition = parse(obj, Composition)
+        if target_of(composition) or asked_for(composition.metadata):
+            targeted.append(f"{composition.metadata.namespace}/{composition.metadata.name}")
+
+    with suppress(NotFound):
+        await client.list(COMPOSITION, collect, not_older_than=None)
+    if targeted:
+        raise UserError(
+            f"{len(targeted):,} compositions have a TargetCluster, such as {min(targeted)}; Eno and older "
+            "Fleets would apply their next output to this cluster, so delete them first"
         )
 
 

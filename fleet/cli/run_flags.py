@@ -23,6 +23,9 @@ class RunFlags:
     objects_per_shard: Annotated[int, _flag("The roots that auto gives a shard.", "N")] = (
         FleetSettings.objects_per_shard
     )
+    clusters_per_shard: Annotated[int, _flag("The target clusters that auto gives a shard.", "N")] = (
+        FleetSettings.clusters_per_shard
+    )
     shrink_after: Annotated[str, _flag("How long auto waits before it drains a shard.", "DURATION")] = "5m"
     namespace: Annotated[str, _flag("Where the Leases are; created if missing.", "NAME")] = (
         FleetSettings.namespace
@@ -50,6 +53,7 @@ class RunFlags:
             shards=_shards(self.shards),
             max_shards=self.max_shards,
             objects_per_shard=self.objects_per_shard,
+            clusters_per_shard=self.clusters_per_shard,
             shrink_after=seconds("--shrink-after", self.shrink_after),
             namespace=self.namespace,
             lease_duration=seconds("--lease-duration", self.lease_duration),

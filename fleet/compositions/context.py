@@ -7,6 +7,7 @@ from typing import Protocol
 
 from fleet.compositions.api import Composition, Synthesizer
 from fleet.compositions.cached_client import CachedClient
+from fleet.compositions.clusters.targets import Targets
 from fleet.compositions.inputs.lookups import Lookups
 from fleet.compositions.inputs.tracker import Inputs
 from fleet.compositions.options import Options
@@ -18,7 +19,6 @@ from fleet.compositions.status.writer import StatusWriter
 from fleet.compositions.tallies import SYNTHESES
 from fleet.engine.apply.applier import Applier
 from fleet.engine.apply.cluster import TargetCluster
-from fleet.engine.apply.registry import TargetClusters
 from fleet.engine.informer import Informer
 from fleet.engine.limits import Limit
 from fleet.engine.manager import Engine
@@ -46,18 +46,11 @@ class Context:
     slices: SliceStore
     inputs: Inputs
     runner: Runner
-    clusters: TargetClusters
+    targets: Targets
     in_force: Callable[[Composition], Synthesizer | None] | None = None
     """Where rollouts are known, it finds the version that produced a composition's output."""
     is_undo: Callable[[Synthesizer], bool] = lambda version: False
     """Whether to run that version takes a rollout in waves back."""
-
-    def __post_init__(self) -> None:
-        self.cluster.migrates = bool(self.options.migrating_field_managers)
-
-    @property
-    def cluster(self) -> TargetCluster:
-        return self.clusters[self.options.remote].cluster
 
     @property
     def status(self) -> StatusWriter:
@@ -74,9 +67,18 @@ class Context:
         return self.synthesizers.get("", composition.spec.synthesizer.name)
 
     def applier_for(self, composition: Meta) -> Applier:
-        """With the rights that the composition's resources are read and written with."""
-        applier, user = self.clusters[self.options.remote], self.options.user_for(composition.namespace)
+        """With the rights that the composition's resources are read and written with. Raises ClusterAway."""
+        applier, user = self.targets.applier(composition), self.options.user_for(composition.namespace)
         return applier.acting_as(user) if user else applier
+
+    def cluster_of(self, composition: Meta) -> TargetCluster:
+        """With Fleet's own rights. Raises ClusterAway."""
+        return self.targets.applier(composition).cluster
+
+    async def secrets(self, composition: Composition) -> list[Obj]:
+        """Those that the current synthesis read. Raises NotAllowed if they cannot be had any more."""
+        looked_up_in = self.applier_for(composition.metadata).cluster.client
+        return await self.inputs.secrets(composition, self.producer(composition), looked_up_in)
 
     def release(self, composition: Composition) -> Release:
         meta, cluster = composition.metadata, self.applier_for(composition.metadata).cluster
@@ -96,7 +98,8 @@ class Context:
 
     def identify(self, composition: Meta, item: Named) -> Identity:
         """A kind that discovery has not shown yet is taken for namespaced."""
-        kind = self.cluster.discovery.cached(item.api_version, item.kind)
+        applier = self.targets.applier_if_any(composition)
+        kind = applier.cluster.discovery.cached(item.api_version, item.kind) if applier else None
         namespace = item.namespace or composition.namespace if kind is None or kind.namespaced else ""
         return Identity(group_of(item.api_version), item.kind, namespace, item.name)
 

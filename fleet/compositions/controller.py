@@ -7,8 +7,11 @@ from functools import partial
 
 from fleet.compositions.api import COMPOSITION, SLICE, SYMPHONY, SYNTHESIZER
 from fleet.compositions.apply.health_checks import STORAGE_CLASS
-from fleet.compositions.apply.job_watch import InventoryWithJobs, JobWatch
+from fleet.compositions.apply.job_watch import InventoryWithJobs
 from fleet.compositions.brake import check as brake
+from fleet.compositions.clusters.api import TARGET_CLUSTER, cluster_definition
+from fleet.compositions.clusters.controller import ClusterController
+from fleet.compositions.clusters.targets import Targets
 from fleet.compositions.crds import definitions
 from fleet.compositions.diff.server import DiffServer
 from fleet.compositions.options import Options
@@ -30,6 +33,7 @@ from fleet.engine.apply.registry import TargetClusters
 from fleet.engine.controller import EngineController, Need
 from fleet.engine.manager import Duty, Engine, Service
 from fleet.engine.metadata import MetadataInformer
+from fleet.kube.client import Client
 from fleet.kube.discovery import API_SERVICE
 from fleet.kube.kinds import CONFIG_MAP, CRD, EVENT, NAMESPACE, SECRET, Kind, Obj
 
@@ -50,12 +54,11 @@ class Compositions(EngineController):
         sources = SourceCache(engine.client, self.options)
         runners = RunnerByImage(self.options.runners, pods, PackageRunner(self.options.runners, sources))
         engine.add(Service(partial(_close_at_end, runners)))
-        jobs = JobWatch()
-        cluster = TargetCluster(
-            engine, FIELD_MANAGER, self.options.remote, inventory=InventoryWithJobs(engine, jobs)
-        )
-        clusters = engine.add(TargetClusters(engine, cluster))
-        compositions = CompositionReconciler(engine, self.options, runners, clusters, jobs)
+        cluster_on = partial(self._cluster_on, engine)
+        clusters = engine.add(TargetClusters(engine, cluster_on(None)))
+        targets = engine.add(Targets(engine, self.options, clusters, cluster_on))
+        engine.add(Service(ClusterController(engine, self.options, targets).run))
+        compositions = CompositionReconciler(engine, self.options, runners, targets)
         symphonies = SymphonyReconciler(compositions.context)
         compositions.observers.append(symphonies.observe_composition)
         compositions.observers.append(partial(brake.count_holds, engine.holds))
@@ -65,8 +68,13 @@ class Compositions(EngineController):
         engine.add(Duty(SetController(compositions.context).run))
         engine.add(Service(DiffServer(compositions.context).run))
 
+    def _cluster_on(self, engine: Engine, client: Client | None) -> TargetCluster:
+        cluster = TargetCluster(engine, FIELD_MANAGER, inventory=InventoryWithJobs(engine), client=client)
+        cluster.migrates = bool(self.options.migrating_field_managers)
+        return cluster
+
     def crds(self) -> Sequence[Obj]:
-        return [*definitions(), package_definition(), set_definition()]
+        return [*definitions(), package_definition(), set_definition(), cluster_definition()]
 
     def needs(self) -> Sequence[Need]:
         scope = self.options.composition_namespace
@@ -89,6 +97,8 @@ class Compositions(EngineController):
             *(Need(kind, ("update",), "status", if_served=kind) for kind in (PACKAGE, COMPOSITION_SET)),
             *(Need(SYNTHESIZER, ("create", "patch"), if_served=kind) for kind in (PACKAGE, COMPOSITION_SET)),
             Need(SYNTHESIZER, ("delete",), if_served=COMPOSITION_SET),
+            Need(TARGET_CLUSTER, (*_READ, "patch"), if_served=TARGET_CLUSTER),
+            Need(TARGET_CLUSTER, ("update",), "status", if_served=TARGET_CLUSTER),
             *self._pod_needs(),
             *self._identity_needs(),
         ]

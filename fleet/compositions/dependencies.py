@@ -7,7 +7,7 @@ from fleet.compositions.api import COMPOSITION, Blocker, Composition, Dependency
 from fleet.compositions.context import Context
 from fleet.engine.index import Index
 from fleet.engine.informer import Informer, Source
-from fleet.engine.partitions import Key
+from fleet.engine.partitions import LABEL, Key
 from fleet.engine.reconcile import Result, requeue_after
 from fleet.kube.errors import Invalid
 from fleet.kube.kinds import Obj
@@ -43,6 +43,8 @@ class Dependencies:
         self._local: Index[Key, Key] = Index()
         self._remote: Index[Key, Key] = Index()
         """Both give the dependents of a composition."""
+        self._had_clusters = False
+        context.targets.stored.handlers.append(self._clusters_changed)
         self._engine.add(
             Informer(
                 self._engine.client,
@@ -58,13 +60,16 @@ class Dependencies:
         if before != after:
             self._local.move(key, before, after)
             self._enqueue((*before, *after, *self._downstream(key)))
-        if (old is None, is_ready(old)) != (new is None, is_ready(new)):
+        if (_place(old), is_ready(old)) != (_place(new), is_ready(new)):
             self._enqueue(self._local[key])
 
     async def advertise(self, composition: Composition) -> Composition:
         """Set or clear the label by which the shards of its entries learn of a composition."""
         meta = composition.metadata
-        wanted = any(self._may_be_remote(meta.namespace, entry) for entry in entries_of(composition))
+        wanted = any(
+            self._may_be_remote(Key(COMPOSITION.kind, meta.namespace, meta.name), entry)
+            for entry in entries_of(composition)
+        )
         if wanted == (REMOTE in meta.labels):
             return composition
         return await self._context.compositions.patch(meta, {"labels": {REMOTE: "true" if wanted else None}})
@@ -108,9 +113,7 @@ class Dependencies:
                 other not in self._local[key] and other not in self._remote[key] for other in others
             )
         else:
-            unwatched = any(
-                o not in self._engine.roots and self._may_be_remote(key.namespace, o) for o in others
-            )
+            unwatched = any(o not in self._engine.roots and self._may_be_remote(key, o) for o in others)
         return requeue_after(self._context.options.timing.poll if unwatched else inf, status.reason)
 
     async def _upstream(self, key: Key, composition: Composition) -> set[Key]:
@@ -140,7 +143,7 @@ class Dependencies:
 
     async def _look_up(self, asker: Key, entry: Key) -> Composition | None:
         cached = self._context.compositions.cache.get(entry.namespace, entry.name)
-        if cached or not self._may_be_remote(asker.namespace, entry):
+        if cached or not self._may_be_remote(asker, entry):
             return cached
         return await self._read(entry)
 
@@ -152,12 +155,19 @@ class Dependencies:
             return None  # No object can have that name.
         return parse(obj, Composition) if obj else None
 
-    def _may_be_remote(self, home: str, entry: Key) -> bool:
-        if entry.namespace == home:
-            return self._engine.roots.is_spread(home) or bool(
-                self._context.options.composition_label_selector
-            )
-        return self._context.options.may_refer(home, entry.namespace)
+    def _may_be_remote(self, asker: Key, entry: Key) -> bool:
+        options, roots = self._context.options, self._engine.roots
+        if entry.namespace != asker.namespace:
+            return options.may_refer(asker.namespace, entry.namespace)
+        if roots.is_spread(asker.namespace) or options.composition_label_selector:
+            return True
+        # One with a target is in the partition of that.
+        return not self._context.targets.stored.is_empty and roots.partition(entry) != roots.partition(asker)
+
+    def _clusters_changed(self, old: object, new: object, source: Source) -> None:
+        if self._had_clusters != (has_clusters := not self._context.targets.stored.is_empty):
+            self._had_clusters = has_clusters
+            self._enqueue(key for entry in self._local.keys() for key in self._local[entry])  # noqa: SIM118
 
     def _remote_changed(self, old: Edges | None, new: Edges | None, source: Source) -> None:
         either = new or old
@@ -170,6 +180,10 @@ class Dependencies:
         for key in keys:
             if key in self._engine.roots:
                 self._engine.workqueue.enqueue(key)
+
+
+def _place(composition: Composition | None) -> str | None:
+    return composition.metadata.labels.get(LABEL, "") if composition else None
 
 
 def _edges(obj: Obj) -> Edges:

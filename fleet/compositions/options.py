@@ -28,6 +28,8 @@ class Options:
     composition_namespace: str = ""
     composition_label_selector: str = ""
     remote: Cluster | None = None
+    credential_plugins: tuple[str, ...] = ()
+    """The commands that the Secret of a TargetCluster may run."""
     migrating_field_managers: tuple[str, ...] = ()
     deletion_brake: bool = True
     removal_deadline: float = 600

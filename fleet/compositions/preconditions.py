@@ -5,6 +5,7 @@ from fleet.compositions.context import Context
 from fleet.compositions.dependencies import Dependencies
 from fleet.compositions.inputs.revisions import out_of_step
 from fleet.compositions.status.phase import Situation
+from fleet.compositions.target_name import why_not_moved
 from fleet.engine.partitions import Key
 from fleet.engine.reconcile import DONE
 
@@ -18,6 +19,7 @@ async def assess(
 ) -> Situation:
     blockers = await dependencies.holding_synthesis(key, composition)
     poll = dependencies.requeue(key, blockers) if blockers else DONE
+    moved = why_not_moved(composition)
     if target is None:
         context.inputs.keep_only(key, set())
         name = composition.spec.synthesizer.name
@@ -27,12 +29,16 @@ async def assess(
             else "a labelSelector selects no synthesizer; give a name"
         )
         inputs = composition.status.input_revisions
-        return Situation(missing_synthesizer=why, inputs=inputs, dependencies=blockers, result=poll)
+        return Situation(
+            invalid_cluster=moved, missing_synthesizer=why, inputs=inputs, dependencies=blockers, result=poll
+        )
     inputs, missing, input_poll = await context.inputs.survey(key, composition, target)
     mismatched = out_of_step(
         inputs, synthesizer=target.metadata.generation, composition=composition.metadata.generation
     )
     return Situation(
+        invalid_cluster=moved,
+        is_slow=context.targets.is_slow(composition.metadata),
         inputs=inputs,
         missing_input=missing,
         mismatched=mismatched,

@@ -1,6 +1,6 @@
 """One reconcile of a composition: schedule, synthesize, apply, report."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace as changed
 from datetime import UTC, datetime
 from functools import partial
@@ -19,9 +19,9 @@ from fleet.compositions.api import (
 )
 from fleet.compositions.apply.composition_applier import CompositionApplier
 from fleet.compositions.apply.health_reporter import HealthReporter
-from fleet.compositions.apply.job_watch import JobWatch
 from fleet.compositions.brake.overdue import OverdueRemovals
 from fleet.compositions.cached_client import CachedClient
+from fleet.compositions.clusters.targets import WAITS_FOR_TURN, Access, Reach, Targets
 from fleet.compositions.context import Context
 from fleet.compositions.dependencies import Dependencies, is_ready
 from fleet.compositions.finalizer import Finalizer
@@ -38,7 +38,8 @@ from fleet.compositions.slices.store import SliceStore
 from fleet.compositions.status.health import Observed
 from fleet.compositions.status.phase import Situation, progressed
 from fleet.compositions.synthesis.dispatch import Dispatcher
-from fleet.engine.apply.registry import TargetClusters
+from fleet.compositions.target_name import TARGET, target_of
+from fleet.engine.apply.liveness import ClusterAway
 from fleet.engine.index import Index
 from fleet.engine.informer import Informer, Source
 from fleet.engine.manager import Engine
@@ -46,7 +47,7 @@ from fleet.engine.partitions import Key
 from fleet.engine.reconcile import DONE, Priority, Reconciler, Result, done, requeue_after
 from fleet.engine.store import codec_of
 from fleet.kube.kinds import Obj
-from fleet.kube.meta import Meta
+from fleet.kube.meta import Meta, Partial
 
 Observer = Callable[[Key, Composition | None, Composition | None], None]
 
@@ -57,13 +58,11 @@ class CompositionReconciler(Reconciler[Composition]):
     codec = codec_of(Composition)
     cancels_on_pause = False
 
-    def __init__(
-        self, engine: Engine, options: Options, runner: Runner, clusters: TargetClusters, jobs: JobWatch
-    ) -> None:
+    def __init__(self, engine: Engine, options: Options, runner: Runner, targets: Targets) -> None:
         self.namespace = options.composition_namespace
         self.labels = options.composition_label_selector
         self.stored = CachedClient(engine, engine.add(self), Composition)
-        self._engine = engine
+        self._engine, self._targets = engine, targets
         self._gauges = CompositionGauges(engine, options.watchdog_threshold)
         self._context = Context(
             engine=engine,
@@ -80,7 +79,7 @@ class CompositionReconciler(Reconciler[Composition]):
             slices=SliceStore(engine, self.stored, options),
             inputs=Inputs(engine, options),
             runner=runner,
-            clusters=clusters,
+            targets=targets,
             in_force=lambda composition: self._gate.version_in_force(composition),
             is_undo=lambda version: self._gate.is_undo(version),
         )
@@ -91,12 +90,13 @@ class CompositionReconciler(Reconciler[Composition]):
         self._gate: RolloutGate = RolloutGate(self._context, self._users)
         self._members = MemberReconciler(self._context, self._gate)
         self._dispatcher = Dispatcher(self._context)
-        self._applier = CompositionApplier(self._context, jobs)
+        self._applier = CompositionApplier(self._context)
         self._removals = OverdueRemovals(self._context)
         self._health = HealthReporter(options.health_delay)
         self._finalizer = Finalizer(self._context, self._dependencies, self._applier)
         self._queued_since: dict[Key, float] = {}
         self.observers: list[Observer] = [
+            targets.observe,
             self._dispatcher.observe,
             self._dependencies.observe,
             self._gauges.observe,
@@ -117,6 +117,15 @@ class CompositionReconciler(Reconciler[Composition]):
         symphony = meta.controller(SYMPHONY.kind)
         return symphony.name if symphony else meta.name
 
+    def partition_key(self, obj: Partial) -> str:
+        return self._targets.partition_key(obj)
+
+    async def read_partition_key(self, obj: Partial) -> str:
+        return await self._targets.read_partition_key(obj)
+
+    def own_labels(self, obj: Partial) -> Mapping[str, str | None]:
+        return {TARGET: target_of(obj) or None}
+
     def pause_parents(self, root: Composition) -> tuple[Key, ...]:
         synthesizers = tuple(Key(SYNTHESIZER.kind, "", name) for name in synthesizers_of(root))
         if symphony := root.metadata.controller(SYMPHONY.kind):
@@ -136,10 +145,14 @@ class CompositionReconciler(Reconciler[Composition]):
     async def reconcile(self, key: Key, root: Composition | None) -> Result:
         try:
             root, result = await self._members.reconcile(key, root)
-            if root and not root.metadata.deleting:
-                result |= await self._converge(key, root)
-            else:
-                result |= await self._delete(key, root)
+            try:
+                if root and not root.metadata.deleting:
+                    result |= await self._converge(key, root)
+                else:
+                    result |= await self._delete(key, root)
+            except ClusterAway:
+                self._dispatcher.withdraw(key)
+                result |= self._targets.wait(key, root.metadata) if root else DONE
             result |= await self._context.slices.collect_garbage(key, self._latest(key))
         except BaseException:
             self._dispatcher.withdraw(key)
@@ -150,6 +163,9 @@ class CompositionReconciler(Reconciler[Composition]):
         return result | stuck
 
     async def _converge(self, key: Key, composition: Composition) -> Result:
+        if (access := self._targets.access(key, composition)).reach is not Reach.OPEN:
+            return await self._stand_by(key, composition, access)
+
         # Schedule: which version is it to run, and are its inputs and dependencies there?
         composition = await self._dependencies.advertise(composition)
         if not (schedule := await self._gate.schedule(key, composition, self._assess)):
@@ -167,7 +183,10 @@ class CompositionReconciler(Reconciler[Composition]):
         # Apply the output of the current synthesis.
         current, observed = composition.status.current_synthesis, None
         if current and current.synthesized:
-            current, situation, observed = await self._apply(key, composition, current, situation)
+            with self._targets.turn(key, composition.metadata) as is_turn:
+                if not is_turn:
+                    return situation.result | WAITS_FOR_TURN
+                current, situation, observed = await self._apply(key, composition, current, situation)
 
         # Report.
         result = situation.result | await self._report(
@@ -175,6 +194,20 @@ class CompositionReconciler(Reconciler[Composition]):
         )
         await self._gate.reconciled(key, observed)
         return result
+
+    async def _stand_by(self, key: Key, composition: Composition, access: Access) -> Result:
+        """Nothing is synthesized or applied for a cluster that is away, or that does not admit it."""
+        self._dispatcher.withdraw(key)
+        if self._dispatcher.interrupt(key, composition) or access.reach is Reach.UNDECIDED:
+            return done("waits for its cluster")
+        status, is_away = composition.status, access.reach is Reach.AWAY
+        situation = Situation(
+            away=access.why * is_away,
+            invalid_cluster=access.why * (not is_away),
+            inputs=status.input_revisions,
+            dependencies=status.dependency_status,
+        )
+        return await self._context.status.report(composition, status.current_synthesis, situation)
 
     async def _apply(
         self, key: Key, composition: Composition, stored: Synthesis, situation: Situation
@@ -195,6 +228,8 @@ class CompositionReconciler(Reconciler[Composition]):
         staged = self._applier.new_pass(key, composition, slices, previous)
         await staged.apply(approved=self._removals.are_approved(composition, slices))
         self._applier.forget_if_settled(key)
+        if staged.error:
+            await context.cluster_of(composition.metadata).confirm()
         current, deadline = await self._removals.review(composition, slices, staged)
         current = progressed(current, staged.states, datetime.now(UTC))
         current, debounce = await self._health.update(key, stored, current, staged)

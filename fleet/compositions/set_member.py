@@ -37,6 +37,7 @@ class Stamp(Record, frozen=True):
     labels: tuple[str, ...] = ()
     annotations: tuple[str, ...] = ()
     """The keys that came from the template."""
+    cluster: str = ""
 
     @property
     def synthesizer(self) -> str:

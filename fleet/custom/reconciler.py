@@ -74,7 +74,7 @@ class CustomReconciler(Reconciler[Root]):
         self._cache = engine.add(self)
         owned = OwnedCache(engine, self.kind, controller)
         clusters = engine.add(TargetClusters(engine, TargetCluster(engine, controller.name, inventory=owned)))
-        children = Children(clusters[None], owned, finalized=bool(self.finalizer))
+        children = Children(clusters.local, owned, finalized=bool(self.finalizer))
         watched = {
             watch.kind: engine.add(WatchedCache(engine, watch, self._on_watched_change))
             for watch in controller.watches

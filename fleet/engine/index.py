@@ -20,6 +20,9 @@ class Index(Generic[K, V]):
     def __contains__(self, key: K) -> bool:
         return key in self._values
 
+    def keys(self) -> list[K]:
+        return list(self._values)
+
     def move(self, value: V, old: Iterable[K], new: Iterable[K]) -> None:
         for key in old:
             self._remove(key, value)

@@ -1,7 +1,7 @@
 """Gives roots their partition label and their finalizer."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from fleet.engine import partitions
 from fleet.engine.informer import Informer, Source, typed
@@ -15,17 +15,22 @@ from fleet.kube.kinds import Obj
 from fleet.kube.meta import Meta, Partial
 
 
-def home(partitioned: PartitionedKind, meta: Meta, *, spread: bool) -> int:
-    """The partition that a root belongs in."""
+def home(partitioned: PartitionedKind, meta: Meta, key: str = "", *, spread: bool) -> int:
+    """The partition that a root belongs in. `key` is its own partition key, if it has one."""
+    if key:
+        return partitions.partition_of("", key)
     name = partitioned.spread_name(meta) if spread else meta.name
     return partitions.partition_of(meta.namespace, name, spread=spread)
 
 
-def intake_patch(meta: Meta, partition: int, finalizer: str) -> Obj | None:
+def intake_patch(
+    meta: Meta, partition: int, finalizer: str, labels: Mapping[str, str | None] = {}
+) -> Obj | None:
     """The conditional merge patch that a root still needs, if any."""
     changes: Obj = {}
-    if meta.labels.get(partitions.LABEL) != (label := partitions.label_of(partition)):
-        changes["labels"] = {partitions.LABEL: label}
+    wanted = {**labels, partitions.LABEL: partitions.label_of(partition)}
+    if wrong := {name: value for name, value in wanted.items() if meta.labels.get(name) != value}:
+        changes["labels"] = wrong
     if finalizer and finalizer not in meta.finalizers and not meta.deleting:
         changes["finalizers"] = [*meta.finalizers, finalizer]
     return {"metadata": {"resourceVersion": meta.resource_version, **changes}} if changes else None
@@ -40,8 +45,11 @@ async def run_intake(
     async def admit(key: Key, _: Priority) -> Result:
         partitioned, cache = watched[key.kind]
         if root := cache.get(key.namespace, key.name):
-            partition = home(partitioned, root.metadata, spread=is_spread(key.namespace))
-            if patch := intake_patch(root.metadata, partition, partitioned.finalizer):
+            meta, labels = root.metadata, partitioned.own_labels(root)
+            partition = home(
+                partitioned, meta, partitioned.partition_key(root), spread=is_spread(key.namespace)
+            )
+            if patch := intake_patch(meta, partition, partitioned.finalizer, labels):
                 try:
                     await client.patch(partitioned.kind, key.namespace, key.name, patch)
                     return done("wrote the partition label")

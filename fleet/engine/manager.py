@@ -106,6 +106,10 @@ class Engine:
         self.busy = np.zeros(partitions.COUNT)
         """The CPU seconds that each partition has used."""
         self.objects = self.roots.counts
+        self.clusters = np.zeros(partitions.COUNT, np.int64)
+        """How many remote clusters each partition talks to."""
+        self.on_drop: list[Callable[[frozenset[int]], None]] = []
+        """Is told the partitions that are to go, before their work is waited for."""
         self.on_restore: Callable[[], None] = lambda: None
         """Called by each registered informer that finds that etcd was restored."""
         self._tallies: defaultdict[str, Counter[str]] = defaultdict(Counter)
@@ -207,6 +211,8 @@ class Engine:
         if CLUSTER in lost:
             await end_tasks(self._duty_tasks)
             self._duty_tasks = []
+        for observer in self.on_drop:
+            observer(lost)
         if work := self._work_in(lost):
             await asyncio.wait(work.values(), timeout=self.settings.grace_seconds)
         while work := self._work_in(lost):

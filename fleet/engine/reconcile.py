@@ -2,6 +2,7 @@
 
 import sys
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from enum import IntEnum
 from math import inf
 from typing import Final, Generic, TypeVar
@@ -73,6 +74,18 @@ class PartitionedKind:
     def spread_name(self, meta: Meta) -> str:
         """The name that places an object in a namespace that is spread over all partitions."""
         return meta.name
+
+    def partition_key(self, obj: Partial) -> str:
+        """What places an object in place of its namespace, if anything. Intake has only its metadata."""
+        return ""
+
+    async def read_partition_key(self, obj: Partial) -> str:
+        """The same from the server, so that shards whose caches differ do not pass a root back and forth."""
+        return self.partition_key(obj)
+
+    def own_labels(self, obj: Partial) -> Mapping[str, str | None]:
+        """Further labels that are kept right with the partition label. None stands for an absent one."""
+        return {}
 
 
 class Reconciler(PartitionedKind, ABC, Generic[R]):

@@ -182,7 +182,7 @@ class Roots:
                 raise Paused
             with self.pauses.guarding(key):
                 try:
-                    if root and (patch := await self._correction(reconciler, root.metadata)):
+                    if root and (patch := await self._correction(reconciler, root)):
                         return await self._correct(key, cache, patch)
                     return await reconciler.reconcile(key, cache.get(key.namespace, key.name))
                 except NotFound as error:
@@ -197,14 +197,18 @@ class Roots:
             self._limiter.withdraw(key)
             raise
 
-    async def _correction(self, reconciler: Reconciler[Any], meta: Meta) -> Obj | None:
-        partition = home(reconciler, meta, spread=self.is_spread(meta.namespace))
+    async def _correction(self, reconciler: Reconciler[Any], root: Partial) -> Obj | None:
+        meta = root.metadata
+        partition = home(
+            reconciler, meta, reconciler.partition_key(root), spread=self.is_spread(meta.namespace)
+        )
         if partition != partition_on(meta) and meta.namespace:
             # Read the namespace, or shards whose caches differ would pass the root back and forth.
             found = await self._client.find(NAMESPACE, "", meta.namespace, metadata_only=True)
             namespace = msgspec.convert(found or {}, Partial).metadata
-            partition = home(reconciler, meta, spread=_is_spread(namespace))
-        return intake_patch(meta, partition, reconciler.finalizer)
+            own_key = await reconciler.read_partition_key(root)
+            partition = home(reconciler, meta, own_key, spread=_is_spread(namespace))
+        return intake_patch(meta, partition, reconciler.finalizer, reconciler.own_labels(root))
 
     async def _correct(self, key: Key, cache: Informer[Any], patch: Obj) -> Result:
         self._limiter.withdraw(key)

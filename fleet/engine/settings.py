@@ -14,6 +14,11 @@ class Settings(NamedTuple):
     """A list that brings nothing for so long holds up no partition. One that is merely long is waited for."""
     outage_seconds: float = 15
     """After a kind has been out of reach for so long, the roots that need it say so."""
+    probe_seconds: float = 60
+    """Between two probes of a remote cluster that nothing casts doubt on."""
+    reconnects: Backoff = Backoff(0.5, 15)
+    return_seconds: float = 0.02
+    """Between the first lists of two remote clusters on one shard."""
     idle_seconds: float = 30
     """A kind that nothing has used for so long loses its watch, within as long again."""
     first_scan_seconds: float = 30

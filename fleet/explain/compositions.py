@@ -3,10 +3,10 @@
 from fleet.compositions.api import COMPOSITION, FINALIZER, SYMPHONY, Blocker, Composition, Symphony, parse
 from fleet.compositions.status.phase import Phase, stored_phase
 from fleet.engine.partitions import Key
+from fleet.explain.clusters import explain_cluster, explain_on_target
 from fleet.explain.findings import MOST_SHOWN, Cause, Finding, abridged
 from fleet.explain.holds import braked, own_pauses
 from fleet.explain.inquiry import Inquiry, held_by, if_readable
-from fleet.explain.resources import explain_resources
 from fleet.explain.synthesis import explain_synthesis
 
 MOST_COMPOSITIONS = 50
@@ -28,13 +28,15 @@ async def explain_composition(inquiry: Inquiry, composition: Composition) -> lis
 
 async def _hindrances(inquiry: Inquiry, composition: Composition) -> list[Finding]:
     meta, shown = composition.metadata, composition.status.simplified
+    if cluster := await explain_cluster(inquiry, composition):
+        return cluster
     blockers = await _blockers(inquiry, composition)
     if meta.deleting:
         foreign = held_by("it", meta, (name for name in meta.finalizers if name != FINALIZER))
         if blockers or FINALIZER not in meta.finalizers:
             return blockers + foreign
         refusal = [Finding(Cause.REFUSED, shown.error)] if shown and shown.error else []
-        remaining = await if_readable("its slices", explain_resources(inquiry, composition))
+        remaining = await explain_on_target(inquiry, composition)
         if refusal:
             remaining = [finding for finding in remaining if finding.cause is not Cause.PENDING]
         return [*refusal, *remaining, *foreign] or held_by("it", meta, [FINALIZER])
@@ -42,7 +44,7 @@ async def _hindrances(inquiry: Inquiry, composition: Composition) -> list[Findin
     return [
         *blockers,
         *await if_readable("its synthesizer", synthesis),
-        *await if_readable("its slices", explain_resources(inquiry, composition)),
+        *await explain_on_target(inquiry, composition),
     ]
 
 

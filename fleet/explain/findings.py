@@ -17,6 +17,7 @@ class Cause(StrEnum):
     NO_FLEET = "NoFleet"
     NO_OWNER = "NoOwner"
     NOT_ADMITTED = "NotAdmitted"
+    CLUSTER = "Cluster"
     MISSING_SYNTHESIZER = "MissingSynthesizer"
     MISSING_INPUT = "MissingInput"
     MISMATCHED_INPUTS = "MismatchedInputs"

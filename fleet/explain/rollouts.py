@@ -4,17 +4,20 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from fleet.compositions.api import SYNTHESIZER, Composition, Synthesizer
+from fleet.compositions.clusters.api import TARGET_CLUSTER
 from fleet.compositions.rollouts.freeze import FREEZE, freeze_of
 from fleet.compositions.rollouts.members import latest_generation, renumbered
 from fleet.compositions.rollouts.messages import describe_rollout
 from fleet.compositions.rollouts.record import read_record
+from fleet.compositions.rollouts.rings import Labels
 from fleet.compositions.rollouts.settings import is_gated, is_paced, settings_of
 from fleet.compositions.rollouts.target import target_revision
 from fleet.compositions.synthesis.scheduling import Hold, HoldCause, TargetRevision
+from fleet.compositions.target_name import target_of
 from fleet.engine.partitions import Key
 from fleet.explain.findings import Cause, Finding
 from fleet.explain.inquiry import Inquiry
-from fleet.kube.errors import Forbidden
+from fleet.kube.errors import ApiError, Forbidden
 from fleet.kube.kinds import NAMESPACE
 
 _CAUSES = {HoldCause.FROZEN: Cause.FREEZE, HoldCause.INVALID: Cause.INVALID_SETTING}
@@ -36,7 +39,9 @@ async def find_target(
             f"{meta.name} changes in waves, and their state in {inquiry.fleet_namespace} may not be read"
         )
         return TargetRevision(live, None, freeze), [Finding(Cause.UNREADABLE, message)]
-    revision, rollout = target_revision(live, stored, composition, freeze), stored and stored.of(live)
+    rollout = stored and stored.of(live)
+    labels = await _labels(inquiry, composition) if rollout and rollout.rings else None
+    revision = target_revision(live, stored, composition, freeze, labels)
     if not (rollout and rollout.candidate) or revision.hold:
         return revision, []
     story = describe_rollout(rollout, settings_of(meta.annotations))
@@ -65,3 +70,17 @@ async def _freeze(inquiry: Inquiry, composition: Composition, live: Synthesizer)
         if found := await inquiry.home.client.find(NAMESPACE, "", namespace, metadata_only=True):
             annotations = found["metadata"].get("annotations") or {}
     return freeze_of(str(Key(NAMESPACE.kind, "", namespace)), annotations.get(FREEZE), now)
+
+
+async def _labels(inquiry: Inquiry, composition: Composition) -> Labels:
+    labels = [composition.metadata.labels]
+    try:
+        for kind, name in (
+            (NAMESPACE, composition.metadata.namespace),
+            (TARGET_CLUSTER, target_of(composition)),
+        ):
+            if name and (found := await inquiry.home.client.find(kind, "", name, metadata_only=True)):
+                labels.append(found["metadata"].get("labels") or {})
+    except ApiError:
+        return None
+    return labels

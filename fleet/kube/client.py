@@ -19,6 +19,7 @@ from fleet.kube.decoding import LineDecoder, ListDecoder, decode
 from fleet.kube.encoding import APPLY, JSON
 from fleet.kube.errors import NotFound, Unreachable, from_status
 from fleet.kube.kinds import Kind, Obj
+from fleet.kube.slow_requests import SlowRequests
 from fleet.kube.transport import ApiRequest, Gate, Observer, Transport
 
 _MERGE_PATCH = "application/merge-patch+json"
@@ -94,6 +95,23 @@ class Client:
         """A client of another cluster, behind the same gate."""
         own = self._transport
         return connect(cluster, gate=own.gate, observe=own.observe, qps=own.qps, agent=own.agent)
+
+    def guard(self, gate: Gate, observe: Observer, slow: SlowRequests) -> None:
+        """Adds a gate ahead of the one that it has, and an observer."""
+        own = self._transport
+        last_gate, other_observer = own.gate, own.observe
+
+        async def both_gates() -> None:
+            await gate()
+            if last_gate:
+                await last_gate()
+
+        def both_observers(verb: str, kind: str, code: int) -> None:
+            observe(verb, kind, code)
+            if other_observer:
+                other_observer(verb, kind, code)
+
+        own.gate, own.observe, own.slow = both_gates, both_observers, slow
 
     def acting_as(self, user: str) -> Self:
         """A client on the same connections, whose every request impersonates that user."""

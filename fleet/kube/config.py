@@ -24,6 +24,8 @@ class Cluster:
     context: str | None = None
     home: str | None = None
     """The `HOME` that credential plugins run with."""
+    profile: "Profile | None" = None
+    """One that comes from no file, in place of a kubeconfig."""
 
     def resolved(self) -> "Cluster":
         """The same choice, for a process with another environment or working directory."""
@@ -122,16 +124,29 @@ class Profile:
     user: User
     user_file: Path
     namespace: str = "default"
+    alias: str = ""
+    """What messages call the server, if its URL is not to be shown."""
 
 
 def load_profile(cluster: Cluster) -> Profile:
     """Reads the chosen context. With several files the first to define a name wins, as in kubectl."""
+    if cluster.profile:
+        return cluster.profile
     paths = [Path(path) for path in _split(cluster.resolved().kubeconfig or "")]
     if not paths:
         return _in_cluster(cluster)
     files = {path: _read(path) for path in [path for path in paths if os.access(path, os.F_OK)] or paths}
-    source = one_line("kubeconfig " + ", ".join(map(str, files)))
+    return _chosen(files, cluster.context, one_line("kubeconfig " + ", ".join(map(str, files))))
 
+
+def parse_profile(data: bytes) -> Profile:
+    """The current context of a kubeconfig that is no file, or its only one. Errors may quote its names."""
+    file = _parse(data, "the kubeconfig")
+    only = file.contexts[0].name if len(file.contexts) == 1 else None
+    return _chosen({Path(): file}, file.current_context or only, "the kubeconfig")
+
+
+def _chosen(files: dict[Path, _File], context_name: str | None, source: str) -> Profile:
     def entry(section: str, name: str) -> tuple[_NamedEntry, Path]:
         items = [(item, path) for path, file in files.items() for item in getattr(file, section + "s")]
         for item, path in items:
@@ -140,15 +155,13 @@ def load_profile(cluster: Cluster) -> Profile:
         known = one_line(", ".join(item.name for item, _ in items[:10])) or "none"
         raise UserError(f"{source} has no {section} {name!r}; it has: {known}")
 
-    name = cluster.context or next(
-        (file.current_context for file in files.values() if file.current_context), ""
-    )
+    name = context_name or next((file.current_context for file in files.values() if file.current_context), "")
     if not name:
         raise UserError(f"{source} has no current-context; choose one with --context")
     context = entry("context", name)[0].context
     server, server_file = entry("cluster", context.cluster)
     user, user_file = entry("user", context.user) if context.user else (_NamedEntry(""), server_file)
-    url = _url(server.cluster.server, f"{source}: cluster {context.cluster!r}")
+    url = server_url(server.cluster.server, f"{source}: cluster {context.cluster!r}")
     return Profile(
         name, url, server.cluster, server_file, user.user, user_file, context.namespace or "default"
     )
@@ -162,10 +175,15 @@ def _read(path: Path) -> _File:
     source = one_line(f"kubeconfig {path}")
     try:
         with path.open("rb") as stream:
-            documents = parse_documents(stream.read(MAX_BYTES + 1), source)
-        return msgspec.convert(_without_nulls(documents[0]), _File) if documents else _File()
+            return _parse(stream.read(MAX_BYTES + 1), source)
     except OSError as error:
         raise UserError(f"cannot read {source}: {error.strerror}; check --kubeconfig or KUBECONFIG") from None
+
+
+def _parse(data: bytes, source: str) -> _File:
+    try:
+        documents = parse_documents(data, source)
+        return msgspec.convert(_without_nulls(documents[0]), _File) if documents else _File()
     except msgspec.ValidationError as error:
         raise UserError(f"{source} is not valid: {one_line(str(error))}") from None
 
@@ -179,7 +197,7 @@ def _without_nulls(value: Any) -> Any:
     return value
 
 
-def _url(server: str, source: str) -> str:
+def server_url(server: str, source: str) -> str:
     server = server.strip()
     try:
         url = urlsplit(server if "://" in server else f"https://{server}")
@@ -201,7 +219,7 @@ def _in_cluster(cluster: Cluster) -> Profile:
     token = SERVICE_ACCOUNT / "token"
     if not os.access(token, os.F_OK):
         raise UserError(f"this Pod has no service account token at {token}; set automountServiceAccountToken")
-    url = _url(f"[{host}]:{port}" if ":" in host else f"{host}:{port}", "KUBERNETES_SERVICE_HOST")
+    url = server_url(f"[{host}]:{port}" if ":" in host else f"{host}:{port}", "KUBERNETES_SERVICE_HOST")
     return Profile(
         None, url, Server(url, certificate_authority="ca.crt"), token, User(token_file="token"), token
     )

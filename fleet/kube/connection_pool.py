@@ -5,6 +5,7 @@ import base64
 import os
 import socket
 import ssl
+import threading
 from collections import deque
 from contextlib import suppress
 from functools import cached_property
@@ -16,7 +17,6 @@ from fleet.kube.coalescing import Coalescer
 from fleet.kube.connection import Connection, Headers, head
 from fleet.kube.proxies import port_of, proxy_for
 
-_SCRATCH = 64 * 1024
 _ADDRESS_SECONDS = 2.0
 """How long one address of a name is tried while there is another, which may be the only one with a route."""
 
@@ -25,13 +25,23 @@ class ProxyRefused(OSError):
     """The message is fit to show."""
 
 
+class _Scratch(threading.local):
+    """One buffer serves all the connections of an event loop, to however many servers."""
+
+    def __init__(self) -> None:
+        self.buffer = memoryview(bytearray(64 * 1024))
+
+
+_SCRATCH = _Scratch()
+
+
 class ConnectionPool:
     def __init__(self, url: str, server_name: str, proxy_url: str) -> None:
         self.coalescer: Coalescer | None = None
         self._server = server = urlsplit(url)
         self._server_name = _checked(server_name) or server.hostname
         self._proxy = proxy = proxy_for(server, proxy_url, os.environ)
-        self._scratch = memoryview(bytearray(_SCRATCH))
+        self._scratch = _SCRATCH.buffer
         self._all: WeakKeyDictionary[Connection, ssl.SSLContext | None] = WeakKeyDictionary()
         self._idle: list[Connection] = []
         self._tls: ssl.SSLContext | None = None

@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from urllib.parse import quote
 
@@ -98,12 +99,7 @@ async def _credential(profile: Profile, cluster: Cluster, previous: Credential) 
     server, user = profile.server, profile.user
     if profile.url.startswith("http://"):
         return Credential(_impersonation(user))  # As with kubectl, no secret travels in the clear.
-    authority = _pem(
-        server.certificate_authority_data,
-        server.certificate_authority,
-        profile.server_file,
-        "certificate-authority",
-    )
+    authority = authority_of(profile)
     issued = await _issue(profile, cluster, authority)
     headers = _authorization(issued.token.strip(), user) + _impersonation(user)
     if not all(value.isprintable() for _, value in headers):
@@ -126,6 +122,13 @@ async def _issue(profile: Profile, cluster: Cluster, authority: str) -> IssuedCr
         return IssuedCredential(await asyncio.to_thread(id_token, user.auth_provider, file), certificate, key)
     rotates = user.token_file or user.client_certificate
     return IssuedCredential(token, certificate, key, time.time() + REREAD_FILES if rotates else math.inf)
+
+
+def authority_of(profile: Profile) -> str:
+    """As PEM. Empty if the system's authorities vouch for the server."""
+    server = profile.server
+    data, path = server.certificate_authority_data, server.certificate_authority
+    return _pem(data, path, profile.server_file, "certificate-authority")
 
 
 def _authorization(token: str, user: User) -> tuple[tuple[str, str], ...]:
@@ -166,6 +169,8 @@ def _text(path: Path, name: str) -> str:
 
 
 def _tls(authority: str, identity: str, insecure: bool) -> ssl.SSLContext:
+    if not (authority or identity or insecure):
+        return _system_trust()
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if insecure:
         context.check_hostname = False
@@ -186,6 +191,14 @@ def _tls(authority: str, identity: str, insecure: bool) -> ssl.SSLContext:
             raise UserError(
                 "the kubeconfig's client certificate and key are not a matching, unencrypted PEM pair"
             ) from None
+    return context
+
+
+@cache
+def _system_trust() -> ssl.SSLContext:
+    """Shared, since the system's authorities take most of a megabyte."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.load_default_certs()
     return context
 
 

@@ -3,8 +3,9 @@
 import asyncio
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from fleet.kube.client import Client
 from fleet.kube.encoding import JSON
@@ -29,6 +30,12 @@ class _Served:
     short_names: tuple[str, ...] = ()
 
 
+@lru_cache(maxsize=32)
+def _shared(served: tuple[_Served, ...]) -> tuple[tuple[_Served, ...], Mapping[tuple[str, str], Kind]]:
+    """Servers with equal answers share one copy. Of two resources for a kind, the first is preferred."""
+    return served, {(each.kind.api_version, each.kind.kind): each.kind for each in reversed(served)}
+
+
 class Discovery:
     """Keeps a kind for a while after it is last listed: just after a restart, the server lists too few."""
 
@@ -39,8 +46,8 @@ class Discovery:
         self._client = client
         self._patience = patience
         self._unlisted_since: dict[tuple[str, str], float] = {}
-        self._kinds: dict[tuple[str, str], Kind] = {}
-        self._served: list[_Served] = []
+        self._kinds: Mapping[tuple[str, str], Kind] = {}
+        self._served: tuple[_Served, ...] = ()
         """The latest answer, in the server's order of preference."""
         self._stale: set[str] = set()
         """The API versions whose aggregated server does not answer."""
@@ -54,8 +61,8 @@ class Discovery:
 
     def forget(self, kind: Kind) -> None:
         """Call this after a 404 for the kind's path."""
-        self._kinds.pop((kind.api_version, kind.kind), None)
-        self._served = [served for served in self._served if served.kind != kind]
+        self._kinds = {key: each for key, each in self._kinds.items() if key != (kind.api_version, kind.kind)}
+        self._served = tuple(served for served in self._served if served.kind != kind)
 
     async def kind(self, api_version: str, kind: str) -> Kind:
         """Raises UnknownKind. A kind that was found missing within the last second is refused at once."""
@@ -139,7 +146,7 @@ class Discovery:
                 began = time.monotonic()
                 try:
                     async with asyncio.timeout(self._patience):
-                        self._served = [*await self._root("/api"), *await self._root("/apis")]
+                        self._served = (*await self._root("/api"), *await self._root("/apis"))
                 except TimeoutError:
                     self._failure = Unlisted(f"cannot reach {self._client.server}: no answer in time")
                 except KubeError as error:
@@ -153,11 +160,11 @@ class Discovery:
                 raise self._failure.with_traceback(None)
 
     def _take_in(self, now: float) -> None:
-        # Two resources can share a kind; the first is the preferred one.
-        listed = {(s.kind.api_version, s.kind.kind): s.kind for s in reversed(self._served)}
+        self._served, listed = _shared(self._served)
         since = {key: self._unlisted_since.get(key, now) for key in self._kinds.keys() - listed.keys()}
         self._unlisted_since = {key: at for key, at in since.items() if now - at < self.remember_seconds}
-        self._kinds = {key: self._kinds[key] for key in self._unlisted_since} | listed
+        kept = {key: self._kinds[key] for key in self._unlisted_since}
+        self._kinds = {**kept, **listed} if kept else listed
 
     async def _root(self, path: str) -> list[_Served]:
         document = await self._client.request("GET", path, accept=AGGREGATED)
@@ -231,7 +238,7 @@ def _aggregated(document: Obj) -> Iterator[_Served]:
                     )
 
 
-def _match(known: list[_Served], name: str) -> Kind | None:
+def _match(known: Sequence[_Served], name: str) -> Kind | None:
     """As in kubectl, a full name wins over a short one, and a whole group over the start of one."""
     word, _, where = name.strip().lower().partition(".")
     named = [served.kind for served in known if word in (served.kind.plural, served.kind.kind.lower())]

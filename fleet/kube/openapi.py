@@ -3,8 +3,12 @@
 import asyncio
 from collections import defaultdict
 from dataclasses import dataclass, field
+from hashlib import blake2b
 from time import monotonic
 from typing import Any
+from weakref import WeakValueDictionary
+
+import orjson
 
 from fleet.kube.client import Client
 from fleet.kube.errors import Forbidden, NotFound
@@ -32,6 +36,14 @@ UNKNOWN = Schema()
 """The server merges what it has no schema for in this way: maps key by key, and lists not at all."""
 
 
+class _ByKind(dict[str, Schema]):
+    """Unlike a dict, it can be referred to weakly."""
+
+
+_SHARED: WeakValueDictionary[bytes, _ByKind] = WeakValueDictionary()
+"""By a digest of the document, so that servers with equal ones share what is made of it."""
+
+
 class Schemas:
     """Fetches the document of an API version when it is first needed, and keeps it for a short while."""
 
@@ -48,7 +60,9 @@ class Schemas:
                     document = await client.request("GET", path)
                 except (NotFound, Forbidden):
                     return UNKNOWN
-                self._known[path] = monotonic() + REMEMBER_SECONDS, schemas_in(document, kind.group)
+                digest = blake2b(orjson.dumps([kind.group, document])).digest()
+                schemas = _SHARED[digest] = _SHARED.get(digest) or _ByKind(schemas_in(document, kind.group))
+                self._known[path] = monotonic() + REMEMBER_SECONDS, schemas
             return self._known[path][1].get(kind.kind, UNKNOWN)
 
 

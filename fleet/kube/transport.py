@@ -24,6 +24,7 @@ from fleet.kube.errors import (
     one_line,
 )
 from fleet.kube.kind_limits import CALLER, Caller, KindLimiter, QueuedRequest
+from fleet.kube.slow_requests import SlowRequests
 from fleet.kube.tenant_limits import TENANT, TenantWriteLimiter
 
 Gate = Callable[[], Awaitable[None]]
@@ -84,7 +85,7 @@ class Transport:
         coalescer: Coalescer | None = None,
     ) -> None:
         profile = credentials.profile
-        self.server = profile.url
+        self.server = profile.alias or profile.url
         self.namespace = profile.namespace
         self.agent = agent
         self.qps = qps
@@ -92,6 +93,7 @@ class Transport:
         self._credentials = credentials
         self.gate = gate
         self.observe = observe
+        self.slow: SlowRequests | None = None
         self._pool = ConnectionPool(profile.url, profile.server.tls_server_name, profile.server.proxy_url)
         self._pool.coalescer = coalescer
         self._tenant_limiter = TenantWriteLimiter()
@@ -160,6 +162,7 @@ class Transport:
         # A request that takes long gives these back early, so that it holds up nothing but its own kind.
         shared: list[Callable[[], None]] = []
         caller.requests += 1
+        ended = self.slow and self.slow.began(caller)
         try:
             if tenant:
                 if call.write:
@@ -178,6 +181,8 @@ class Transport:
             return await self._ask(call, request, attempt, credential)
         finally:
             caller.requests -= 1
+            if ended:
+                ended()
             _give_back(shared)
             if queued:
                 self._kind_limiter.leave((call.kind, call.write), queued, answered=0 < attempt.code < 500)

@@ -1,8 +1,18 @@
 """How each server of the control plane is configured."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 from fleet.local.folder import Folder
+
+
+class Storage(NamedTuple):
+    """An API server's place in an etcd."""
+
+    folder: Folder
+    """That of the control plane which runs the etcd."""
+    port: int
+    prefix: str = "/registry"
 
 
 def etcd(folder: Folder, port: int, peer_port: int) -> list[str]:
@@ -30,7 +40,7 @@ def etcd(folder: Folder, port: int, peer_port: int) -> list[str]:
     return flags
 
 
-def apiserver(folder: Folder, port: int, etcd_port: int, audit_log: Path | None) -> list[str]:
+def apiserver(folder: Folder, port: int, storage: Storage, audit_log: Path | None) -> list[str]:
     flags = [
         "--bind-address=127.0.0.1",
         "--advertise-address=127.0.0.1",
@@ -41,10 +51,11 @@ def apiserver(folder: Folder, port: int, etcd_port: int, audit_log: Path | None)
         f"--client-ca-file={folder.authority.file}",
         "--anonymous-auth=false",
         "--authorization-mode=RBAC",
-        f"--etcd-servers=https://127.0.0.1:{etcd_port}",
-        f"--etcd-cafile={folder.etcd_authority.file}",
-        f"--etcd-certfile={folder.etcd_identity}",
-        f"--etcd-keyfile={folder.etcd_identity}",
+        f"--etcd-servers=https://127.0.0.1:{storage.port}",
+        f"--etcd-prefix={storage.prefix}",
+        f"--etcd-cafile={storage.folder.etcd_authority.file}",
+        f"--etcd-certfile={storage.folder.etcd_identity}",
+        f"--etcd-keyfile={storage.folder.etcd_identity}",
         "--service-account-issuer=https://kubernetes.default.svc",
         f"--service-account-key-file={folder.service_account_key}",
         f"--service-account-signing-key-file={folder.service_account_key}",

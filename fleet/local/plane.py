@@ -51,7 +51,11 @@ class ControlPlane:
         controller_manager: bool = True,
         audit: bool = False,
         kubeconfig: str = "kubeconfig",
+        beside: "ControlPlane | None" = None,
     ) -> None:
+        """`beside` is one that runs by then. This one keeps its data in that one's etcd, under `prefix`."""
+        self.prefix = f"/clusters/{directory.name}"
+        self._beside = beside
         self.directory = directory.absolute()
         self.kubeconfig = self.directory / kubeconfig
         self.cluster = Cluster(kubeconfig=str(self.kubeconfig))
@@ -112,7 +116,10 @@ class ControlPlane:
     def start_apiserver(self) -> None:
         """Start it on the port that it had, and wait until it serves."""
         audit_log = self.audit_log if self._audit else None
-        self._spawn(_APISERVER, flags.apiserver(self._folder, self.port, self._etcd_port, audit_log))
+        host = self._beside or self
+        storage = flags.Storage(host._folder, host._etcd_port)
+        storage = storage._replace(prefix=self.prefix) if self._beside else storage
+        self._spawn(_APISERVER, flags.apiserver(self._folder, self.port, storage, audit_log))
         tls = ssl.create_default_context(cafile=self._folder.authority.file)
         identity = b"".join(self._folder.authority.issue("system:apiserver", _ADMINISTRATORS))
         tls.load_cert_chain(write_private(self._folder.pki / "probe.pem", identity))
@@ -123,8 +130,9 @@ class ControlPlane:
         for attempts_left in reversed(range(5)):
             self.port, self._etcd_port, peer_port = free_ports(3, preferred=self._folder.last_port())
             try:
-                self._spawn(_ETCD, flags.etcd(self._folder, self._etcd_port, peer_port))
-                self._await(_ETCD, partial(_listens, self._etcd_port))
+                if not self._beside:
+                    self._spawn(_ETCD, flags.etcd(self._folder, self._etcd_port, peer_port))
+                    self._await(_ETCD, partial(_listens, self._etcd_port))
                 self.start_apiserver()
                 break
             except ServerExited as error:

@@ -53,7 +53,7 @@ async def test_a_partition_changes_hands_while_the_remote_cluster_is_down(tenant
             await engine.drop(own)
             remote.go_down(frozen=how == "frozen")
             await gains(engine, own)
-            await waits(tenant, "app", "cannot list configmaps")
+            await waits(tenant, "app", "its cluster is away: cannot reach")
 
         async with tenant.shard(remote=remote.cluster, settings=IMPATIENT):
             await waits(tenant, "app", "cannot reach")
@@ -71,7 +71,7 @@ async def test_a_lasting_outage_is_told_although_no_shard_dies(tenant, tmp_path)
         await tenant.emit("app", [config_map("made")])
         await tenant.reaches("app")
         remote.go_down()
-        await waits(tenant, "app", "cannot list configmaps: cannot reach")
+        await waits(tenant, "app", "its cluster is away: cannot reach")
         remote.come_back()
         await tenant.reaches("app")
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from time import monotonic
+from weakref import ref
 
 from fleet.compositions.api import COMPOSITION, Composition
 from fleet.compositions.apply import plan
-from fleet.compositions.apply.job_watch import JobWatch
 from fleet.compositions.apply.resource_reconciler import ResourceReconciler
 from fleet.compositions.apply.resource_timers import ApplyProgress
 from fleet.compositions.apply.staged_apply import StagedApply
@@ -20,9 +20,8 @@ LARGE = 200
 
 
 class CompositionApplier:
-    def __init__(self, context: Context, jobs: JobWatch) -> None:
+    def __init__(self, context: Context) -> None:
         self._context = context
-        self._jobs = jobs
         self._progress: dict[Key, ApplyProgress] = {}
 
     def throttled(self, key: Key) -> Result | None:
@@ -34,7 +33,8 @@ class CompositionApplier:
     ) -> StagedApply:
         """`previous` are the slices of the previous synthesis."""
         meta, current = composition.metadata, composition.status.current_synthesis
-        epoch = ([(s.meta.uid, s.locked) for s in slices], meta.deleting, meta.labels, meta.annotations)
+        stored, inventory = [(s.meta.uid, s.locked) for s in slices], self._context.cluster_of(meta).inventory
+        epoch = (stored, meta.deleting, meta.labels, meta.annotations, ref(inventory))
         progress = self._progress.setdefault(key, ApplyProgress(epoch))
         if progress.epoch != epoch:
             progress.epoch, progress.resources = epoch, {}
@@ -43,7 +43,7 @@ class CompositionApplier:
         previous = () if current and current.reconciled else previous
         earlier = plan.by_target(previous, self._context.identifier(meta))
         reconciler = ResourceReconciler(
-            self._context, Owner.of(COMPOSITION, meta), earlier, health=progress.health, jobs=self._jobs
+            self._context, Owner.of(COMPOSITION, meta), earlier, health=progress.health
         )
         return StagedApply(reconciler, composition, slices, progress.resources)
 

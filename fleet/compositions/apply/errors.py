@@ -112,9 +112,8 @@ class ErrorRecorder:
         if self._redactor is None:
             resources = (entry.resource for entry in self._entries)
             secrets = [r.obj() | {"apiVersion": "v1"} for r in resources if r.kind == SECRET.kind]
-            target = self._context.producer(self._composition)
             try:
-                secrets += await self._context.inputs.secrets(self._composition, target)
+                secrets += await self._context.secrets(self._composition)
             except (KubeError, NotAllowed):
                 return ""
             self._redactor = Redactor(secret_values(secrets))

@@ -48,16 +48,16 @@ class JobWatch:
 
 
 class InventoryWithJobs(Inventory):
-    def __init__(self, engine: Engine, jobs: JobWatch) -> None:
+    def __init__(self, engine: Engine) -> None:
         super().__init__(engine)
-        self._jobs = jobs
+        self.jobs = JobWatch()
 
     def _record(self, address: Address, obj: Obj) -> ObservedObject:
         if address.kind.kind == "Job" and address.kind.group == "batch":
-            self._jobs.note(address, obj)
+            self.jobs.note(address, obj)
         return super()._record(address, obj)
 
     def _changed(self, old: ObservedObject | None, new: ObservedObject | None, source: Source) -> None:
         if old and new is None and source is Source.EVENT:
-            self._jobs.note_deletion(old.uid)
+            self.jobs.note_deletion(old.uid)
         super()._changed(old, new, source)

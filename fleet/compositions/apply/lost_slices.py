@@ -18,12 +18,10 @@ async def stand_in(context: Context, composition: Composition, left: Sequence[Sl
 
     A resource has its manifest of the synthesis before, or else one that only names it.
     """
-    meta = composition.metadata
-    claimed = await claimed_by(context.cluster, Owner.of(COMPOSITION, meta))
+    meta, cluster = composition.metadata, context.cluster_of(composition.metadata)
+    claimed = await claimed_by(cluster, Owner.of(COMPOSITION, meta))
     for kind in {address.kind for address in claimed}:
-        await context.cluster.discovery.kind(
-            kind.api_version, kind.kind
-        )  # An identity needs its kind's scope.
+        await cluster.discovery.kind(kind.api_version, kind.kind)  # An identity needs its kind's scope.
     named = {context.identify(meta, r) for slice_ in left for r in slice_.resources if not r.patch}
     previous = await context.slices.peek(meta, composition.status.previous_synthesis)
     earlier = by_target(previous, context.identifier(meta))

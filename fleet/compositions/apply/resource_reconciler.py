@@ -8,7 +8,7 @@ from fleet.compositions import metrics
 from fleet.compositions.api import COMPOSITION, ResourceState
 from fleet.compositions.apply import patches, plan
 from fleet.compositions.apply.health_checks import HealthChecks
-from fleet.compositions.apply.job_watch import JobWatch
+from fleet.compositions.apply.job_watch import InventoryWithJobs, JobWatch
 from fleet.compositions.apply.plan import Entry
 from fleet.compositions.context import Context
 from fleet.compositions.directives.annotations import Handling, resolve, valid_settings
@@ -58,7 +58,7 @@ class ResourceReconciler:
     previous: Mapping[Identity, Entry] = field(default_factory=dict)
     """The resources of the previous synthesis, while the current one is not reconciled."""
     health: HealthChecks = field(default_factory=HealthChecks)
-    jobs: JobWatch = field(default_factory=JobWatch)
+    jobs: JobWatch = field(init=False)
     applier: Applier = field(init=False)
     cluster: TargetCluster = field(init=False)
     _located: dict[tuple[str, str], Kind | None] = field(default_factory=dict)
@@ -66,6 +66,8 @@ class ResourceReconciler:
     def __post_init__(self) -> None:
         self.applier = self.context.applier_for(self.owner.meta)
         self.cluster = self.applier.cluster
+        inventory = self.cluster.inventory
+        self.jobs = inventory.jobs if isinstance(inventory, InventoryWithJobs) else JobWatch()
 
     async def apply(self, entry: Entry, *, fresh: bool, first: bool) -> Outcome:
         """`fresh` asks for a look at the server, whatever the cache says.

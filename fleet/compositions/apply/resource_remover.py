@@ -156,7 +156,7 @@ class ResourceRemover:
         """A deleted namespace loses its RoleBindings, and would wait for the composition for ever."""
         home = self._owner.meta.namespace
         place = address.name if address.kind.resource == NAMESPACE.resource else address.namespace
-        if self._context.options.remote or place != home:
+        if self._cluster.is_remote or place != home:
             return False
         if self._home_is_going is None:
             self._home_is_going = await deletion_policy.namespace_is_going(self._context.engine.client, home)
@@ -168,7 +168,7 @@ class ResourceRemover:
         An absent object and someone else's give the same answer, so the tenant learns of neither.
         """
         try:
-            live = await self._context.cluster.client.find(*address, metadata_only=True)
+            live = await self._cluster.client.acting_as("").find(*address, metadata_only=True)
         except Forbidden:
             return not written
         except Invalid:

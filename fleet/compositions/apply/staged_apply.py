@@ -295,8 +295,10 @@ class StagedApply:
             self._record_pause(entry, pause)
             return
         except (KubeError, Refused, DirectiveError) as error:
+            if isinstance(error, KubeError):
+                await self._reconciler.cluster.confirm()
             if is_unserved(error) and (address := self._reconciler.address(entry)):
-                self._context.cluster.discovery.forget(address.kind)
+                self._reconciler.cluster.discovery.forget(address.kind)
             hold = error.retry_after if isinstance(error, Refused) else 0
             quiet = is_quiet(error, entry.state, last.failures if last else 0)
             state = entry.state if quiet else await self._errors.record(entry, error)
@@ -304,7 +306,7 @@ class StagedApply:
                 last, state, self._reconciler.cached_version(entry), hold, monotonic(), self._timing
             )
             kind = address.kind if (address := self._reconciler.address(entry)) else None
-            blind = self._context.cluster.inventory.is_blind(kind, error)
+            blind = self._reconciler.cluster.inventory.is_blind(kind, error)
             progress.blind = blind and not self._errors.fails_open(entry)
             refused = isinstance(error, Refused) or (isinstance(error, ApiError) and error.code < 429)
             if refused and not quiet and entry.state.ready and not self._composition.metadata.deleting:
@@ -341,7 +343,7 @@ class StagedApply:
                 self._slices[number] = await self._context.slices.write_states(slice_, states)
 
     async def _check(self, entry: Entry, live: Obj) -> bool:
-        return await self._health.check(entry, live, self._context.cluster.client)
+        return await self._health.check(entry, live, self._reconciler.cluster.client.acting_as(""))
 
     async def _read_and_check(self, entry: Entry) -> None:
         address, resource = self._reconciler.address(entry), entry.resource

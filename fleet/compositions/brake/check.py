@@ -13,6 +13,7 @@ from fleet.compositions.slices.model import Identity, Slice
 from fleet.compositions.status.deletion_hold import unapproved
 from fleet.engine.holds import HoldCounter
 from fleet.engine.partitions import Key
+from fleet.kube.discovery import Discovery
 from fleet.kube.errors import UnknownKind
 
 CAUSE = "brake"
@@ -28,20 +29,24 @@ async def judge(
     `old` is the current output.
     """
     resources = [resource for slice_ in old for resource in slice_.resources]
-    identify = partial(context.identify, composition.metadata)
+    identify, applier = (
+        partial(context.identify, composition.metadata),
+        context.targets.applier_if_any(composition.metadata),
+    )
+    is_remote = applier is None or applier.cluster.is_remote
 
     async def held() -> Removal | None:
         removal = removal_of(resources, new, identify)
         if not context.options.deletion_brake:
             return removal.only_locked()
-        removal = await _with_nested_data(context, removal, DEEPEST)
+        removal = await _with_nested_data(context, removal, 0 if is_remote else DEEPEST)
         return removal if removal.is_too_much(Author.OTHER) else None
 
     if not await held():
         return None
     # An identity is right only once its kind's scope is known, and a code must be the same after a restart.
     kinds = {(r.api_version, r.kind) for r in resources if r.kind} | {(i.api_version, i.kind) for i in new}
-    await asyncio.gather(*(_discover(context, *kind) for kind in kinds))
+    await asyncio.gather(*(_discover(applier.cluster.discovery, *kind) for kind in kinds if applier))
     return await held()
 
 
@@ -60,7 +65,7 @@ async def _with_nested_data(context: Context, removal: Removal, depth: int) -> R
 
 
 async def _has_data(context: Context, target: Identity, depth: int) -> bool:
-    if context.cluster.remote or not depth:
+    if not depth:
         return True
     if (nested := await context.compositions.read(target.namespace, target.name)) is None:
         return False
@@ -70,6 +75,6 @@ async def _has_data(context: Context, target: Identity, depth: int) -> bool:
     return bool((await _with_nested_data(context, removal, depth - 1)).data)
 
 
-async def _discover(context: Context, api_version: str, kind: str) -> None:
+async def _discover(discovery: Discovery, api_version: str, kind: str) -> None:
     with suppress(UnknownKind):
-        await context.cluster.discovery.kind(api_version, kind)
+        await discovery.kind(api_version, kind)

@@ -8,8 +8,9 @@ _PREFIX = "fleet.reconciler/"
 _WRITTEN_BY_USERS = frozenset(
     _PREFIX + name
     for name in (
-        "adopt", "all-paused", "drift", "freeze", "health", "keep-volumes", "paused", "shared-input",
-        "spread", "rollout", "rollout-deadline", "rollout-max-failures", "rollout-soak",
+        "adopt", "all-paused", "cluster", "drift", "freeze", "health", "keep-volumes", "paused",
+        "shared-input", "spread", "rollout", "rollout-deadline", "rollout-max-failures", "rollout-on-failure",
+        "rollout-soak",
     )
 )  # fmt: skip
 

@@ -8,9 +8,10 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from fleet.compositions.api import Composition, SliceEntry, Synthesizer
+from fleet.compositions.api import COMPOSITION, Composition, SliceEntry, Synthesizer
 from fleet.compositions.brake.authorship import find_author
 from fleet.compositions.brake.check import judge
+from fleet.compositions.clusters.targets import Reach
 from fleet.compositions.context import Context
 from fleet.compositions.diff.bindings import InputName
 from fleet.compositions.diff.changes import compare, outcome_of
@@ -23,7 +24,10 @@ from fleet.compositions.slices.model import StoredResource, parse_resource
 from fleet.compositions.status.phase import Phase, stored_phase
 from fleet.compositions.synthesis.scheduling import Reason, ignores_side_effects, new_synthesis, reason_for
 from fleet.compositions.synthesis.synthesize import InputsNotReady, request_for, synthesize
+from fleet.compositions.target_name import why_not_moved
+from fleet.engine.apply.liveness import ClusterAway
 from fleet.engine.informer import Name
+from fleet.engine.partitions import Key
 from fleet.engine.redaction import Redactor, secret_values
 from fleet.kube.errors import one_line
 from fleet.kube.kinds import SECRET, Kind, Obj
@@ -50,10 +54,10 @@ async def diff_composition(
     candidate: Synthesizer,
     changed: Mapping[InputName, Obj | None],
 ) -> DiffOutcome:
-    """Raises KubeError if the server gives no answer that a synthesis could go by."""
+    """Raises KubeError or ClusterAway if a server gives no answer that a synthesis could go by."""
     meta, refs = composition.metadata, candidate.spec.refs
-    if meta.deleting:
-        return outcome_with_reason(DiffVerdict.SKIPPED, composition, "it is being deleted")
+    if why := _why_skipped(context, composition):
+        return outcome_with_reason(DiffVerdict.SKIPPED, composition, why)
     replaced: list[Obj] = []
     # The slices are read first, since a synthesis that ends meanwhile may delete them.
     slices = await context.slices.peek(meta, composition.status.current_synthesis)
@@ -102,6 +106,16 @@ def outcome_with_reason(verdict: DiffVerdict, composition: Composition, reason: 
     )
 
 
+def _why_skipped(context: Context, composition: Composition) -> str:
+    meta = composition.metadata
+    if meta.deleting:
+        return "it is being deleted"
+    access = context.targets.access(Key(COMPOSITION.kind, meta.namespace, meta.name), composition)
+    if access.reach not in (Reach.OPEN, Reach.REFUSED):
+        raise ClusterAway
+    return access.why or why_not_moved(composition)
+
+
 def _substitute(
     changed: Mapping[InputName, Obj | None], replaced: list[Obj], kind: Kind, name: Name, live: Obj | None
 ) -> Obj | None:
@@ -125,9 +139,8 @@ async def _masker(
     context: Context, composition: Composition, read: Sequence[bytes], resources: Sequence[StoredResource]
 ) -> Masker:
     """The stored output may hold the values of a Secret that the candidate no longer takes."""
-    stored = context.producer(composition)
     try:
-        earlier, lost = await context.inputs.secrets(composition, stored), False
+        earlier, lost = await context.secrets(composition), False
     except (NotAllowed, *UNREADABLE):
         earlier, lost = [], True
     lost |= any(resource.locked for resource in resources)

@@ -8,11 +8,12 @@ import msgspec
 
 from fleet.compositions.api import COMPOSITION, Composition, parse
 from fleet.compositions.cel.templates import TemplateError
+from fleet.compositions.clusters.api import TARGET_CLUSTER, parse_cluster
 from fleet.compositions.set_member import LEAVING, SET, STAMP, Stamp, stamp_on
 from fleet.compositions.sets.api import COMPOSITION_SET, CompositionSet
 from fleet.compositions.sets.changes import patch_for
 from fleet.compositions.sets.counts import is_too_many
-from fleet.compositions.sets.members import namespace_record
+from fleet.compositions.sets.members import MemberId, namespace_record
 from fleet.compositions.sets.template import SetVersion, Wanted
 from fleet.errors import UserError
 from fleet.kube.client import Client
@@ -48,6 +49,8 @@ async def diff_set(client: Client, version: SetVersion) -> Obj:
     """As `-o json` prints it."""
     found = await client.items(NAMESPACE, metadata_only=True)
     namespaces = {meta.name: meta for meta in map(namespace_record, found)}
+    listed_clusters = await client.items(TARGET_CLUSTER) if version.has_clusters else []
+    clusters = {each.metadata.name: each.metadata for each in map(parse_cluster, listed_clusters)}
     compositions: list[Composition] = []
     await client.list(
         COMPOSITION,
@@ -55,7 +58,9 @@ async def diff_set(client: Client, version: SetVersion) -> Obj:
         not_older_than=None,
     )
     groups: defaultdict[tuple[object, ...], list[tuple[str, _Outcome]]] = defaultdict(list)
-    for name, outcome in sorted(_outcomes(version, namespaces, compositions), key=lambda each: each[0]):
+    for name, outcome in sorted(
+        _outcomes(version, namespaces, clusters, compositions), key=lambda each: each[0]
+    ):
         groups[list(_PHRASES).index(outcome[0]), outcome[1], *outcome[2]].append((name, outcome))
     listed = [_group(members) for _, members in sorted(groups.items())]
     counts = {
@@ -94,15 +99,34 @@ def has_differences(report: Obj) -> bool:
 
 
 def _outcomes(
-    version: SetVersion, namespaces: Mapping[str, Meta], compositions: Sequence[Composition]
+    version: SetVersion,
+    namespaces: Mapping[str, Meta],
+    clusters: Mapping[str, Meta],
+    compositions: Sequence[Composition],
 ) -> Iterator[tuple[str, _Outcome]]:
-    taken, present = {(c.metadata.namespace, c.metadata.name) for c in compositions}, set()
+    taken = {(c.metadata.namespace, c.metadata.name) for c in compositions}
+    present: defaultdict[str, set[tuple[str, str]]] = defaultdict(set)
     for member in compositions:
         if (stamp := stamp_on(member.metadata)) and stamp.set == version.name:
             namespace = namespaces.get(member.metadata.namespace, Meta())
-            present.add((namespace.name, stamp.item))
-            yield stamp.composition, _for_member(version, namespace, member, stamp)
-    for namespace in (each for each in namespaces.values() if not each.deleting):
+            present[stamp.cluster].add((namespace.name, stamp.item))
+            own = version.on(stamp.cluster, clusters.get(stamp.cluster))
+            yield stamp.composition, _for_member(own, namespace, member, stamp)
+    for cluster in clusters if version.has_clusters else [""]:
+        yield from _newcomers(version.on(cluster, clusters.get(cluster)), namespaces, present[cluster], taken)
+
+
+def _newcomers(
+    version: SetVersion,
+    namespaces: Mapping[str, Meta],
+    present: set[tuple[str, str]],
+    taken: set[tuple[str, str]],
+) -> Iterator[tuple[str, _Outcome]]:
+    def failing(namespace: str, item: str, why: str) -> tuple[str, _Outcome]:
+        return str(MemberId(version.name, namespace, item, version.cluster.name)), ("fails", why, {})
+
+    homes = namespaces.keys() if version.has_namespaces else version.homes.keys() & namespaces
+    for namespace in (each for name in homes if not (each := namespaces[name]).deleting):
         for item in (item for item in version.items_in(namespace) if (namespace.name, item) not in present):
             try:
                 name = version.name_of(namespace, item)
@@ -111,13 +135,11 @@ def _outcomes(
                 taken.add((namespace.name, name))
                 yield f"{namespace.name}/{name}", ("fails" if clash else "added", clash, {})
             except TemplateError as error:
-                yield f"{namespace.name}/{item}".rstrip("/"), ("fails", str(error), {})
-    for home in version.homes.keys() - namespaces:
-        yield from (
-            (f"{home}/{item}", ("fails", "there is no such namespace", {})) for item in version.homes[home]
-        )
+                yield failing(namespace.name, item, str(error))
+    for home in (home for home in version.homes if home not in namespaces):
+        yield from (failing(home, item, "there is no such namespace") for item in version.homes[home])
     for item in version.homeless.keys() - {item for _, item in present}:
-        yield item, ("fails", version.homeless[item], {})
+        yield failing("", item, version.homeless[item])
 
 
 def _for_member(version: SetVersion, namespace: Meta, member: Composition, stamp: Stamp) -> _Outcome:

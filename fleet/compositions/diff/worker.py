@@ -16,6 +16,7 @@ from fleet.compositions.diff.grouping import GroupCollector, single, within
 from fleet.compositions.diff.outcomes import DiffGroup, DiffOutcome, DiffVerdict, Members
 from fleet.compositions.diff.protocol import Answer, Request
 from fleet.compositions.tallies import SYNTHESES
+from fleet.engine.apply.liveness import ClusterAway
 from fleet.engine.informer import Name
 from fleet.engine.partitions import Key, partition_on
 from fleet.engine.ratelimiter import Backoff
@@ -136,6 +137,8 @@ class DiffWorker:
                     if (target := await self._target(composition)) is None:
                         return None
                     return await diff_composition(self._context, composition, target, self._inputs)
+                except ClusterAway:
+                    return outcome_with_reason(DiffVerdict.UNKNOWN, composition, "its cluster is away")
                 except KubeError as error:
                     if (failures := failures + 1) == _ATTEMPTS:
                         return outcome_with_reason(DiffVerdict.UNKNOWN, composition, str(error))

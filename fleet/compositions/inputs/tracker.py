@@ -199,7 +199,9 @@ class Inputs:
                     raise
         return found
 
-    async def secrets(self, composition: Composition, target: Synthesizer | None) -> list[Obj]:
+    async def secrets(
+        self, composition: Composition, target: Synthesizer | None, looked_up_in: Client
+    ) -> list[Obj]:
         """The Secrets that the current synthesis read. Raises NotAllowed if they cannot be had any more."""
         current, refs = composition.status.current_synthesis, target.spec.refs if target else ()
         seen = {r.key: r.resource_version for r in current.input_revisions} if current else {}
@@ -209,9 +211,9 @@ class Inputs:
         found = await self.read(composition, [ref for ref in refs if ref.key in wanted])
         if {key: obj["metadata"]["resourceVersion"] for key, obj in found} != wanted:
             raise NotAllowed("an input Secret has changed since the synthesis")
-        return [obj for _, obj in found] + await self._looked_up(composition)
+        return [obj for _, obj in found] + await self._looked_up(composition, looked_up_in)
 
-    async def _looked_up(self, composition: Composition) -> list[Obj]:
+    async def _looked_up(self, composition: Composition, client: Client) -> list[Obj]:
         current, found = composition.status.current_synthesis, []
         tags = (
             result.tags[LOOKED_UP]
@@ -220,9 +222,7 @@ class Inputs:
         )
         for entry in (entry for tag in tags for entry in tag.split(",")):
             *name, version = entry.split("/")
-            secret = (
-                await self._reader(composition).find(SECRET, name[0], name[1]) if len(name) == 2 else None
-            )
+            secret = await client.find(SECRET, name[0], name[1]) if len(name) == 2 else None
             if not secret or secret["metadata"]["resourceVersion"] != version:
                 raise NotAllowed("a Secret that the chart looked up has changed since the synthesis")
             found.append(secret)

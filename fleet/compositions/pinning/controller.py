@@ -12,12 +12,11 @@ from fleet.compositions.cached_client import put_status
 from fleet.compositions.context import Context
 from fleet.compositions.pinning.synthesizer import pinned_in
 from fleet.engine.informer import Informer, Source, typed
+from fleet.engine.optional_kind import while_served
 from fleet.engine.partitions import Key
 from fleet.engine.reconcile import Priority, Result, requeue_after
-from fleet.engine.tasks import end_tasks
 from fleet.engine.workqueue import WorkQueue
-from fleet.kube.discovery import kinds_of
-from fleet.kube.kinds import CRD, Kind
+from fleet.kube.kinds import Kind
 from fleet.kube.meta import Meta, Partial
 
 T = TypeVar("T", bound=Partial)
@@ -51,24 +50,7 @@ class PinningController(ABC, Generic[T]):
 
     async def run(self) -> None:
         """The duty. It serves the kind whenever its CRD is established."""
-        changed, name = asyncio.Event(), self.kind.resource
-        crd: Informer[bool] = Informer(
-            self._client,
-            CRD,
-            lambda obj, _: self.kind in kinds_of(obj) or None,
-            lambda *_: changed.set(),
-            fields=f"metadata.name={name}",
-        )
-        serving: list[asyncio.Task[None]] = []
-        async with asyncio.TaskGroup() as group:
-            group.create_task(crd.run())
-            while await changed.wait():
-                changed.clear()
-                if not crd.get("", name):
-                    await end_tasks(serving)
-                    serving = []
-                elif not serving:
-                    serving = [group.create_task(self._serve())]
+        await while_served(self._client, self.kind, self._serve)
 
     async def _serve(self) -> None:
         self._cache = Informer(self._client, self.kind, typed(self.record), self._changed)

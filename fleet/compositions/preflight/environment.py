@@ -2,11 +2,14 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from fleet.compositions.api import COMPOSITION, SYNTHESIZER, Composition, Synthesizer, parse
 from fleet.compositions.cached_client import CachedClient
+from fleet.compositions.clusters.targets import Targets
 from fleet.compositions.context import Context
 from fleet.compositions.controller import FIELD_MANAGER
 from fleet.compositions.dependencies import Dependencies
@@ -25,6 +28,7 @@ from fleet.engine.limits import LimiterClient
 from fleet.engine.manager import Engine
 from fleet.engine.partitions import Key
 from fleet.engine.tasks import end_tasks
+from fleet.kube.client import Client
 from fleet.kube.config import Cluster
 from fleet.kube.kinds import Kind
 from fleet.kube.meta import Meta
@@ -53,8 +57,11 @@ class _NoInventory(Inventory):
 class _DryRunCluster(TargetCluster):
     """Keeps nothing of a resource, so that memory does not grow with their sizes."""
 
-    def __init__(self, engine: Engine, options: Options, compositions: Informer[Composition]) -> None:
-        super().__init__(engine, FIELD_MANAGER, options.remote, inventory=_NoInventory(engine))
+    def __init__(
+        self, engine: Engine, options: Options, compositions: Informer[Composition], client: Client | None
+    ) -> None:
+        super().__init__(engine, FIELD_MANAGER, inventory=_NoInventory(engine), client=client)
+        self.migrates = bool(options.migrating_field_managers)
         self._compositions = compositions
 
     async def exists(self, claimant: Claimant) -> bool:
@@ -65,6 +72,17 @@ class _DryRunCluster(TargetCluster):
 @asynccontextmanager
 async def dry_run_env(client: DryRunClient, cluster: Cluster, options: Options) -> AsyncIterator[DryRunEnv]:
     """An engine that holds no partition and runs no key, with all compositions in its cache."""
+    async with (
+        client.beside(options.remote) if options.remote else nullcontext(None) as remote,
+        _running(client, remote, cluster, replace(options, remote=None)) as env,
+    ):
+        yield env
+
+
+@asynccontextmanager
+async def _running(
+    client: DryRunClient, remote: Client | None, cluster: Cluster, options: Options
+) -> AsyncIterator[DryRunEnv]:
     engine = Engine(client, (), LimiterClient(), cluster=cluster, namespace="")
     engine.events = _NoEvents(client)
     await engine.workqueue.close()
@@ -76,7 +94,8 @@ async def dry_run_env(client: DryRunClient, cluster: Cluster, options: Options) 
     scope = options.composition_namespace
     cache = Informer(client, COMPOSITION, lambda obj, _: parse(obj, Composition), observe, namespace=scope)
     stored = CachedClient(engine, engine.add(cache), Composition)
-    target = _DryRunCluster(engine, options, cache)
+    cluster_on = partial(_DryRunCluster, engine, options, cache)
+    clusters = engine.add(TargetClusters(engine, cluster_on(remote)))
     context = Context(
         engine=engine,
         options=options,
@@ -87,7 +106,7 @@ async def dry_run_env(client: DryRunClient, cluster: Cluster, options: Options) 
         slices=SliceStore(engine, stored, options),
         inputs=Inputs(engine, options),
         runner=RunnerByImage(options.runners),
-        clusters=engine.add(TargetClusters(engine, target)),
+        targets=Targets(engine, options, clusters, cluster_on),
     )
     dependencies = Dependencies(context)
 
@@ -97,6 +116,6 @@ async def dry_run_env(client: DryRunClient, cluster: Cluster, options: Options) 
             task.result()
         yield DryRunEnv(client, context, dependencies)
     except ExceptionGroup as failures:
-        raise failures.exceptions[0] from None  # Such as a --remote-kubeconfig that cannot be used.
+        raise failures.exceptions[0] from None
     finally:
         await end_tasks(tasks)

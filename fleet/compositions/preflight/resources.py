@@ -92,7 +92,7 @@ class Resources:
             meta = replace(meta, labels=meta.labels | {partitions.LABEL: label})
         for kind in {(item.api_version, item.kind) for slice_ in slices for item in slice_.resources}:
             with suppress(UnknownKind):  # An identity is right only once its kind's scope is known.
-                await self._context.cluster.discovery.kind(*kind)
+                await self._context.cluster_of(meta).discovery.kind(*kind)
         entries = plan.entries_of(slices, partial(self._context.identify, meta))
         plan.link(entries)
         earlier = plan.by_target(previous, self._context.identifier(meta))

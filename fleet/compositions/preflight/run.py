@@ -13,6 +13,7 @@ from fleet.compositions.preflight.symphonies import dry_run_symphony
 from fleet.compositions.preflight.syntheses import next_synthesis, read_targets
 from fleet.compositions.slices.model import parse_slice
 from fleet.compositions.slices.store import is_needed
+from fleet.compositions.target_name import target_of
 from fleet.engine.partitions import Key
 from fleet.engine.tasks import fan_out
 from fleet.kube.config import Cluster
@@ -40,7 +41,10 @@ async def preflight(
         selector = parse_selector(options.composition_label_selector)
         in_scope = [c for c in compositions.values() if selector.matches(c.metadata.labels)]
         report.compositions = len(in_scope)
-        await _examine(env, in_scope, report, progress)
+        for composition in filter(target_of, in_scope):
+            key = key_of(COMPOSITION, composition.metadata)
+            report.add(Prediction.WAIT, key, key, "it has a TargetCluster, which is not looked at here")
+        await _examine(env, [each for each in in_scope if not target_of(each)], report, progress)
     order = list(Prediction)
     report.findings.sort(key=lambda finding: (order.index(finding.action), finding.root, finding.subject))
     return report

@@ -47,9 +47,8 @@ async def render(composition: Composition, sources: Sources, options: Options, *
         inputs = await _inputs(composition, target, sources, options)
         secrets = secret_values(obj for _, obj in inputs) if redact else ()
         request = request_for(composition, target, inputs, secrets)
-        output = await synthesize(
-            runner, request, options.synthesis_timeout, sources.release(composition, options)
-        )
+        async with sources.release(composition, target, options) as release:
+            output = await synthesize(runner, request, options.synthesis_timeout, release)
         return Rendering(
             request, [orjson.loads(item.manifest) for item in output.items], with_warnings(output.results)
         )

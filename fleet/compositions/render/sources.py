@@ -1,14 +1,17 @@
 """Where `fleet render` finds its composition, its synthesizer and its inputs."""
 
 import base64
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
 from fleet.compositions.api import COMPOSITION, SYNTHESIZER, Composition, Ref, Synthesizer, parse
+from fleet.compositions.clusters.lookup import connect_to
 from fleet.compositions.diff.set_members import is_set, version_of
+from fleet.compositions.helm_protocol import PACKAGE_SCHEME, runs_helm
 from fleet.compositions.inputs.lookups import Lookups
 from fleet.compositions.inputs.tracker import NotShared, is_shared, kind_for, must_be_shared, object_for
 from fleet.compositions.options import Options
@@ -16,6 +19,7 @@ from fleet.compositions.packages.api import PACKAGE
 from fleet.compositions.packages.files import is_package, synthesizer_of
 from fleet.compositions.packages.sources.cache import SourceCache
 from fleet.compositions.release import Release
+from fleet.compositions.target_name import target_of
 from fleet.errors import UserError
 from fleet.kube.client import Client
 from fleet.kube.discovery import Discovery
@@ -119,12 +123,22 @@ class Sources:
             raise NotShared(kind, name[1])
         return obj
 
-    def release(self, composition: Composition, options: Options) -> Release | None:
+    @asynccontextmanager
+    async def release(
+        self, composition: Composition, target: Synthesizer, options: Options
+    ) -> AsyncIterator[Release | None]:
+        """A chart asks the cluster that its resources go to."""
         if not (self._client and self._discovery):
-            return None
-        return Release(
-            self._client, Lookups(self._client, self._discovery, composition, options), composition
-        )
+            yield None
+        elif (name := target_of(composition)) and (
+            runs_helm(target.spec) or target.spec.image.startswith(PACKAGE_SCHEME)
+        ):
+            async with connect_to(self._client, name, options.namespace) as client:
+                yield Release(client, Lookups(client, Discovery(client), composition, options), composition)
+        else:
+            yield Release(
+                self._client, Lookups(self._client, self._discovery, composition, options), composition
+            )
 
     def _in_files(self, kind: Kind, name: tuple[str, str], home: str) -> Obj | None:
         for obj in reversed(self._of_kind(kind)):

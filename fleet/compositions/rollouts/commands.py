@@ -79,10 +79,19 @@ async def resume(client: Client, namespace: str, name: str) -> LiveRollout:
     return await _amend(client, namespace, name, resumed)
 
 
-async def undo(client: Client, namespace: str, name: str) -> LiveRollout:
-    """Gives the Synthesizer its last good spec back. A halt first keeps the bad one from becoming good."""
+async def undo(client: Client, namespace: str, name: str, *, generation: int | None = None) -> LiveRollout:
+    """Gives the Synthesizer its last good spec back. A halt first keeps the bad one from becoming good.
+
+    With a `generation`, it raises UserError unless that one is live, and halted.
+    """
+
+    def recalled(found: LiveRollout) -> Rollout:
+        if generation and not (found.live.metadata.generation == generation and found.rollout.halt):
+            raise UserError(f"generation {generation} of {name} is no longer halted")
+        return _recalled(found)
+
     for _ in range(ATTEMPTS):
-        found = await _amend(client, namespace, name, _recalled)
+        found = await _amend(client, namespace, name, recalled)
         if found.rollout.undoing:
             return found
         assert found.rollout.good is not None

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from fleet.compositions import tallies
 from fleet.compositions.api import SYNTHESIZER, Synthesizer
+from fleet.compositions.rollouts.commands import undo
 from fleet.compositions.rollouts.count import Count, count_of, decode_reports
 from fleet.compositions.rollouts.freezes import Freezes
 from fleet.compositions.rollouts.members import MemberState
@@ -21,6 +22,7 @@ from fleet.compositions.rollouts.wave_transitions import RolloutClock, advanced,
 from fleet.engine.informer import Informer
 from fleet.engine.manager import Engine
 from fleet.engine.partitions import Key
+from fleet.errors import UserError
 from fleet.kube.errors import ApiError, Conflict, KubeError
 
 POLL_SECONDS = 0.05
@@ -117,7 +119,26 @@ class RolloutController:
         self._show(name, memory, rollout.state, describe_rollout(rollout, settings), rollout)
         if following != rollout:
             await self._store.write(stored._replace(rollout=following))
+        elif (
+            rollout.halt
+            and settings.undoes
+            and rollout.last_good
+            and not (rollout.input or self._is_paused(name))
+        ):
+            await self._undo(live, rollout, memory)
         return following.candidate is not None
+
+    async def _undo(self, live: Synthesizer, rollout: Rollout, memory: _Memory) -> None:
+        meta, engine = live.metadata, self._engine
+        memory.retry_at = monotonic() + RETRY_SECONDS / 5  # Until the caches show it.
+        with suppress(UserError):
+            await undo(engine.client, engine.namespace, meta.name, generation=meta.generation)
+            message = f"generation {meta.generation} undoes itself: {rollout.halt}"
+            engine.events.emit(SYNTHESIZER, meta, "RolloutUndone", message)
+
+    def _is_paused(self, name: str) -> bool:
+        pauses = self._engine.pauses
+        return bool(pauses.everything or pauses.is_paused(Key(SYNTHESIZER.kind, "", name)))
 
     def _count(self, stored: StoredRollout) -> Count | None:
         """A shard that holds every partition needs no coordinator for this."""
@@ -132,8 +153,7 @@ class RolloutController:
         memory.failing_since = (memory.failing_since or monotonic()) if troubled else None
         if count.of(MemberState.QUEUED):
             memory.counts_from = now
-        freeze, pauses = self._freezes.of("", name), self._engine.pauses
-        paused = pauses.everything or pauses.is_paused(Key(SYNTHESIZER.kind, "", name))
+        freeze, paused = self._freezes.of("", name), self._is_paused(name)
         return RolloutClock(
             now=now,
             counts_from=memory.counts_from,

@@ -93,6 +93,7 @@ class RolloutGate:
         self._changed_freezes: set[Key] = set()
         engine.namespaces.handlers.append(self._namespace_changed)
         engine.pauses.observers.append(self._counters.refresh)
+        context.targets.on_labels.append(self._counters.refresh)
         engine.add(Service(self.freezes.run))
         engine.add(Service(self._counters.run))
         engine.add(Duty(self._controller.run))
@@ -216,7 +217,8 @@ class RolloutGate:
         name = composition.spec.synthesizer.name
         freeze = self.freezes.of(composition.metadata.namespace, name)
         live = self._context.synthesizers.get("", name)
-        return target_revision(live, stored, self._predecessors.attributed(composition), freeze)
+        labels = self._counters.labels_of(composition, stored and stored.rollout)
+        return target_revision(live, stored, self._predecessors.attributed(composition), freeze, labels)
 
     async def _with_unrecorded(
         self, key: Key, composition: Composition, target: TargetRevision, situation: Situation

@@ -19,7 +19,7 @@ from fleet.compositions.rollouts.record import InputChange, Rollout
 from fleet.compositions.rollouts.settings import is_paced
 from fleet.compositions.status.deletion_hold import unapproved
 from fleet.compositions.status.health import Observed, has_been_healthy, stored_health
-from fleet.compositions.status.phase import Phase
+from fleet.compositions.status.phase import Phase, is_away
 from fleet.compositions.synthesis.scheduling import ignores_side_effects
 from fleet.compositions.synthesizer_version import FOREIGN, Origin
 from fleet.engine.health import Health
@@ -48,11 +48,14 @@ class MemberState(StrEnum):
     BRAKED = "needs-approval"
     EXEMPT = "unhealthy-before"
     HELD = "held"
+    LOST = "away"
+    """Its cluster has gone away since the change reached it."""
 
     @property
     def is_witness(self) -> bool:
         """Whether it can yet show that the candidate works."""
-        return self not in (MemberState.FAILED, MemberState.BRAKED, MemberState.EXEMPT, MemberState.HELD)
+        silent = (MemberState.EXEMPT, MemberState.HELD, MemberState.LOST)
+        return self not in (MemberState.FAILED, MemberState.BRAKED, *silent)
 
 
 def renumbered(composition: Composition, live: Synthesizer, rollout: Rollout | None) -> Composition:
@@ -161,7 +164,8 @@ def is_healthy(composition: Composition) -> bool:
         return False
     # The Synthesizer is back before the status says so, or it is the new version that asks for the input.
     is_new_input = not revision_in(current.input_revisions, shown.error.partition(":")[0])
-    if shown.status == Phase.MISSING_SYNTHESIZER or (shown.status == Phase.MISSING_INPUTS and is_new_input):
+    is_passing = shown.status == Phase.MISSING_INPUTS and is_new_input
+    if is_passing or shown.status == Phase.MISSING_SYNTHESIZER or is_away(composition):
         return not has_failed(composition)
     return not shown.error and shown.status in (Phase.READY, Phase.PENDING_SYNTHESIS, Phase.SYNTHESIZING)
 
@@ -198,6 +202,9 @@ def member_state(
 ) -> MemberState:
     """`held` says that something other than the rollout keeps changes from it."""
     status, reached = composition.status, has_candidate(rollout, composition)
+    if is_away(composition):
+        is_lost = reached and not held and was_healthy(rollout, composition)
+        return MemberState.LOST if is_lost else MemberState.HELD
     if held and not (reached and is_candidate(rollout, status.current_synthesis)):
         return MemberState.HELD
     if not was_healthy(rollout, composition):

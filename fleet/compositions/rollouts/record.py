@@ -96,6 +96,8 @@ class Rollout(Record, frozen=True):
     resumes_at: int = 0
     """With so many healthy, the cause of the halt has gone. At 0 only a person or an edit ends it."""
     paused: bool = False
+    rings: tuple[str, ...] = ()
+    """The selectors that the ranks go by, as they were before the first wave."""
 
     def is_undone_by(self, generation: int, spec: SynthesizerSpec) -> bool:
         return self.good is not None and generation > self.good.generation and spec == self.good.spec

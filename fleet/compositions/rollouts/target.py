@@ -14,13 +14,18 @@ from fleet.compositions.rollouts.members import (
 )
 from fleet.compositions.rollouts.order import rank_of
 from fleet.compositions.rollouts.record import Rollout, StoredRollout
+from fleet.compositions.rollouts.rings import Labels
 from fleet.compositions.rollouts.settings import is_gated, is_paced, settings_of
 from fleet.compositions.rollouts.wave_transitions import edited
 from fleet.compositions.synthesis.scheduling import Hold, HoldCause, TargetRevision, ignores_side_effects
 
 
 def target_revision(
-    live: Synthesizer | None, stored: StoredRollout | None, composition: Composition, freeze: Hold | None
+    live: Synthesizer | None,
+    stored: StoredRollout | None,
+    composition: Composition,
+    freeze: Hold | None,
+    labels: Labels = None,
 ) -> TargetRevision:
     if live is None or not is_gated(live) or (stored is None and is_paced(live)):
         return TargetRevision(live, live, freeze=freeze)
@@ -39,12 +44,17 @@ def target_revision(
             hold = (
                 freeze
                 or _stop(live, rollout)
-                or (None if _is_turn(rollout, composition) else unreached(live))
+                or (None if _is_turn(rollout, composition, labels) else unreached(live))
             )
             return TargetRevision(live, live, freeze=hold, joins=not hold)
         rollout = replace(rollout, candidate=None, input=None, halt="")
     if latest == generation:
-        if rollout and rollout.good and not is_paced(live) and _may_be_a_stranger(rollout, composition):
+        if (
+            rollout
+            and rollout.good
+            and not is_paced(live)
+            and _may_be_a_stranger(rollout, composition, labels)
+        ):
             hold = _stop(live, rollout) or unreached(live)
             return TargetRevision(live, rollout.good.target(live), hold, freeze)
         return TargetRevision(live, live, freeze=freeze)
@@ -57,7 +67,7 @@ def target_revision(
         )
     stop, newest = _stop(live, rollout), rollout.candidate or rollout.good
     is_recorded = newest is not None and newest.generation == generation
-    if is_recorded and not (stop or freeze) and _is_turn(rollout, composition):
+    if is_recorded and not (stop or freeze) and _is_turn(rollout, composition, labels):
         return TargetRevision(live, live, moves=not is_paced(live), joins=True)
     if is_paced(live) and not (stop and rollout.good):
         # As in Eno, a synthesis for any other reason brings the live version.
@@ -72,20 +82,23 @@ def _lacks_input(rollout: Rollout, composition: Composition) -> bool:
     return takes_part(rollout, composition) and not (has_candidate(rollout, composition) or harmed)
 
 
-def _is_turn(rollout: Rollout, composition: Composition) -> bool:
+def _is_turn(rollout: Rollout, composition: Composition, labels: Labels) -> bool:
     """A synthesis in flight ends first, since it may decide whether the composition was healthy before."""
     if rollout.candidate is None or in_flight(composition):
         return False
-    return takes_part(rollout, composition) and rank_of(rollout, composition.metadata.uid) <= rollout.cutoff
+    return (
+        takes_part(rollout, composition)
+        and rank_of(rollout, composition.metadata.uid, labels) <= rollout.cutoff
+    )
 
 
-def _may_be_a_stranger(rollout: Rollout, composition: Composition) -> bool:
+def _may_be_a_stranger(rollout: Rollout, composition: Composition, labels: Labels) -> bool:
     """An edit may have moved it here from another synthesizer, whose generation or spec is the same."""
     latest = composition.status.in_flight_synthesis or composition.status.current_synthesis
     if not (latest and rollout.candidate) or rollout.candidate.generation != latest_generation(composition):
         return False
     edited = latest.observed_composition_generation != composition.metadata.generation
-    return edited and rank_of(rollout, composition.metadata.uid) > rollout.cutoff
+    return edited and rank_of(rollout, composition.metadata.uid, labels) > rollout.cutoff
 
 
 def _kept(

@@ -16,6 +16,8 @@ from fleet.compositions.rollouts.members import (
 )
 from fleet.compositions.rollouts.order import bucket_of, rank_of
 from fleet.compositions.rollouts.record import Rollout, StoredRollout
+from fleet.compositions.rollouts.rings import Labels
+from fleet.compositions.status.phase import is_away
 from fleet.engine.partitions import CLUSTER, Key
 
 
@@ -32,11 +34,21 @@ class WaveCounter:
         self._inside: defaultdict[MemberState, OrderedDict[Key, None]] = defaultdict(OrderedDict)
         self._born_by = 0
 
+    @property
+    def needs_labels(self) -> bool:
+        return bool(self.rollout.rings and self._group_of)
+
     def count(
-        self, key: Key, composition: Composition, state: MemberState, *, relapsed: bool = False
+        self,
+        key: Key,
+        composition: Composition,
+        state: MemberState,
+        labels: Labels = None,
+        *,
+        relapsed: bool = False,
     ) -> bool:
         """Whether that has changed the count."""
-        group = group_of(self.rollout, composition, state, relapsed=relapsed)
+        group = group_of(self.rollout, composition, state, labels, relapsed=relapsed)
         if group == self._group_of.get(key):
             return False
         self.remove(key)
@@ -66,7 +78,12 @@ class WaveCounter:
 
 
 def group_of(
-    rollout: Rollout, composition: Composition, state: MemberState, *, relapsed: bool = False
+    rollout: Rollout,
+    composition: Composition,
+    state: MemberState,
+    labels: Labels = None,
+    *,
+    relapsed: bool = False,
 ) -> MemberGroup | None:
     if not takes_part(rollout, composition):
         return None
@@ -74,7 +91,8 @@ def group_of(
     if rollout.undoing:
         is_over = is_candidate(rollout, composition.status.current_synthesis) or has_failed(composition)
         state = MemberState.HEALTHY if is_over and not lacking else MemberState.PENDING
-        return MemberGroup(WavePosition.EARLIER_WAVE, state) if is_changed(rollout, composition) else None
+        is_awaited = is_changed(rollout, composition) and not is_away(composition)
+        return MemberGroup(WavePosition.EARLIER_WAVE, state) if is_awaited else None
     if rollout.incumbent:
         behind = latest_generation(composition) != rollout.incumbent.generation
         return (
@@ -82,7 +100,7 @@ def group_of(
             if behind and state is MemberState.EXEMPT
             else MemberGroup(WavePosition.OUTSIDE, state, behind=behind)
         )
-    rank = rank_of(rollout, composition.metadata.uid)
+    rank = rank_of(rollout, composition.metadata.uid, labels)
     if rank <= rollout.cutoff:
         place = WavePosition.PRESENT_WAVE if rank > rollout.floor else WavePosition.EARLIER_WAVE
         return MemberGroup(place, state, relapsed=relapsed)

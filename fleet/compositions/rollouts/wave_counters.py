@@ -11,7 +11,8 @@ from fleet.compositions.rollouts.count import encode_report
 from fleet.compositions.rollouts.freezes import Freezes
 from fleet.compositions.rollouts.members import MemberState, as_observed, member_state, renumbered
 from fleet.compositions.rollouts.predecessors import Predecessors
-from fleet.compositions.rollouts.record import StoredRollout
+from fleet.compositions.rollouts.record import Rollout, StoredRollout
+from fleet.compositions.rollouts.rings import Labels
 from fleet.compositions.rollouts.set_members import seen_by, synthesizers_of
 from fleet.compositions.rollouts.settings import is_paced, settings_of
 from fleet.compositions.rollouts.wave_counter import WaveCounter
@@ -72,6 +73,12 @@ class WaveCounters:
             for name in synthesizers_of(composition):
                 self._count(name, key, composition)
 
+    def labels_of(self, composition: Composition, rollout: Rollout | None) -> Labels:
+        """They are looked up only for a rollout with rings, and not for a member that is yet to be made."""
+        meta = composition.metadata
+        key = Key(COMPOSITION.kind, meta.namespace, meta.name)
+        return self._context.targets.labels_of(key, meta) if rollout and rollout.rings and meta.name else None
+
     async def run(self) -> None:
         while True:
             with suppress(TimeoutError):
@@ -86,7 +93,9 @@ class WaveCounters:
     def _publish(self, *, at_once: bool) -> None:
         """Hurry only news that can move a rollout. The rest waits for the shard's next heartbeat."""
         tally = self._engine.tally(tallies.WAVE_COUNTS)
-        reports = {encode_report(report): report for report in (c.report() for c in self._counters.values())}
+        knows_labels = self._context.targets.knows_labels
+        complete = (c for c in self._counters.values() if knows_labels or not c.needs_labels)
+        reports = {encode_report(report): report for report in (counter.report() for counter in complete)}
         news = [report.examples.keys() for text, report in reports.items() if text not in tally]
         tally.clear()
         tally.update(reports.keys())
@@ -121,10 +130,11 @@ class WaveCounters:
         )
         held = bool(paused or self._freezes.of(key.namespace, name))
         state = member_state(counter.rollout, composition, held=held, paced=is_paced(live))
+        labels = self.labels_of(composition, counter.rollout)
         if state is MemberState.HEALTHY:  # A paused one is not reconciled, so nobody would look.
             state = MemberState.HELD if paused else as_observed(current, self.observed[name].get(key))
         relapsed = state is MemberState.FAILED and not composition.status.in_flight_synthesis
         relapsed = relapsed and has_been_healthy(current) and settings_of(live.metadata.annotations).soak > 0
-        if counter.count(key, composition, state, relapsed=relapsed):
+        if counter.count(key, composition, state, labels, relapsed=relapsed):
             self._changed.set()
         return state

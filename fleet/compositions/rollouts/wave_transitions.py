@@ -10,14 +10,16 @@ from fleet.compositions.api import Composition, InputRevision, Synthesizer
 from fleet.compositions.inputs.revisions import is_change
 from fleet.compositions.rollouts.count import Count
 from fleet.compositions.rollouts.members import MemberState, renumbered
-from fleet.compositions.rollouts.order import EVERYBODY, widened
+from fleet.compositions.rollouts.order import EVERYBODY, end_of_ring, widened
 from fleet.compositions.rollouts.record import InputChange, Rollout, Version
 from fleet.compositions.rollouts.settings import WaveSettings
 from fleet.compositions.status.health import has_been_healthy
 from fleet.kube.duration import format_duration
 
 MOST_SUPERSEDED: Final = 3
-ALL_HELD: Final = "every composition that could try the change next is frozen or paused"
+ALL_HELD: Final = "every composition that could try the change next is frozen, paused or away"
+RING_HELD: Final = "every composition in the ring is frozen, paused or away"
+ALL_LOST: Final = "the clusters that got the change last have gone away since"
 
 _FAILED: Final = (MemberState.FAILED, MemberState.BRAKED)
 _TROUBLED: Final = (MemberState.FAILING, *_FAILED)
@@ -123,9 +125,11 @@ def advanced(rollout: Rollout, settings: WaveSettings, count: Count, moment: Rol
         return _completed(rollout, presumed=bool(count.behind))
     if not settings.problem and (halt := _failures(settings, count, moment)):
         return _halted(rollout, settings, count, halt, _TROUBLED)
-    waiting = settings.problem or moment.freeze or (ALL_HELD if _is_starved(count) else "")
+    waiting = settings.problem or moment.freeze or _why_starved(rollout, settings, count)
     if waiting or rollout.paused:
         return _stopped(rollout, waiting=waiting)
+    if not rollout.wave and rollout.rings != settings.rings:
+        return replace(rollout, rings=settings.rings)  # The shards count again, by those.
     if not rollout.wave:
         return _next_wave(replace(rollout, born_by=count.born_by), settings, count, moment.now)
     rollout = replace(rollout, waiting="", started=rollout.started or moment.now)
@@ -162,9 +166,16 @@ def _next_wave(rollout: Rollout, settings: WaveSettings, count: Count, now: date
     """In a small fleet some waves add nobody, and those are left out."""
     later = range(rollout.wave + 1, len(settings.waves))
     reached = count.inside.total()
-    wave = next((n for n in later if settings.waves[n - 1].at_least(count.total) > reached), None)
+
+    def adds_anyone(wave: int) -> bool:
+        ring_end = end_of_ring(rollout, settings.waves[wave - 1])
+        return ring_end > rollout.cutoff or settings.size(wave, count.total) > reached
+
+    wave = next(filter(adds_anyone, later), None)
     last = max(len(settings.waves), rollout.wave + 1)
     rollout = replace(_stopped(rollout), wave=wave or last, floor=rollout.cutoff, started=now)
+    if wave and (ring_end := end_of_ring(rollout, settings.waves[wave - 1])) > rollout.cutoff:
+        return replace(rollout, cutoff=ring_end)
     return replace(rollout, cutoff=_filled(rollout, settings, count, witnessed=False) if wave else EVERYBODY)
 
 
@@ -172,7 +183,7 @@ def _filled(rollout: Rollout, settings: WaveSettings, count: Count, *, witnessed
     """A wave that lacks anyone whose health counts would prove nothing, so it grows until it has one."""
     lacking = 0  # An edit that shortens the list must not turn a wave that is under way into everyone.
     if rollout.wave < len(settings.waves):
-        lacking = settings.waves[rollout.wave - 1].at_least(count.total) - count.inside.total()
+        lacking = settings.size(rollout.wave, count.total) - count.inside.total()
     return max(
         widened(rollout.cutoff, count.outside, lacking),
         widened(rollout.cutoff, count.witnesses, 0 if witnessed else 1),
@@ -207,9 +218,17 @@ def _works_nowhere(count: Count) -> bool:
     return bool(count.of(*_TROUBLED)) and not count.of(MemberState.HEALTHY, MemberState.UNCHECKED)
 
 
-def _is_starved(count: Count) -> bool:
-    has_witness = count.witnesses or any(standing.is_witness for standing in count.newcomers)
-    return bool(count.newcomers[MemberState.HELD]) and not has_witness
+def _why_starved(rollout: Rollout, settings: WaveSettings, count: Count) -> str:
+    """Nobody stands in for a ring, or for a cluster that the change itself may have taken down."""
+    if any(standing.is_witness for standing in count.newcomers):
+        return ""
+    if count.newcomers[MemberState.LOST]:
+        return ALL_LOST
+    if not count.newcomers[MemberState.HELD]:
+        return ""
+    if 0 < rollout.wave <= len(settings.waves) and settings.waves[rollout.wave - 1] in rollout.rings:
+        return RING_HELD
+    return "" if count.witnesses else ALL_HELD
 
 
 def _failures(settings: WaveSettings, count: Count, moment: RolloutClock) -> str:

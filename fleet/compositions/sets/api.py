@@ -16,12 +16,13 @@ COMPOSITION_SET = Kind(GROUP, "v1", "CompositionSet", "compositionsets", namespa
 
 
 class SetSpec(Record, frozen=True):
-    """Who the members are, and what each gets. With namespaces and list, they are every combination."""
+    """Who the members are, and what each gets. With several sources, they are every combination."""
 
     # Untyped, or the server would drop a misspelt field, and leave a selector of everything.
     namespaces: Annotated[
         dict[str, Any] | None, about("A label selector. An absent one selects nothing, and {} everything.")
     ] = None
+    clusters: Annotated[dict[str, Any] | None, about("The same, of TargetClusters.")] = None
     items: Annotated[tuple[dict[str, Any], ...] | None, about("Objects, each with a name.")] = msgspec.field(
         default=None, name="list"
     )
@@ -47,7 +48,7 @@ class SetStatus(Record, frozen=True, omit_defaults=False):
 
 
 class CompositionSet(Partial, frozen=True):
-    """Keeps one composition for each selected namespace, or each item of a list."""
+    """Keeps one composition for each selected namespace or cluster, or each item of a list."""
 
     spec: SetSpec = SetSpec()
     status: SetStatus | None = None

@@ -9,8 +9,10 @@ from msgspec.structs import replace
 from fleet.compositions.api import COMPOSITION, FINALIZER, Composition
 from fleet.compositions.set_member import LEAVING, SET, STAMP, Stamp
 from fleet.compositions.sets.template import Wanted
+from fleet.compositions.target_name import TARGET, asked_for
 from fleet.engine import partitions
 from fleet.kube.kinds import Obj
+from fleet.kube.meta import Meta
 
 _SPEC_FIELDS = ("bindings", "synthesisEnv", "dependsOn")
 
@@ -23,10 +25,14 @@ class MemberPatch(NamedTuple):
 def new_member(stamp: Stamp, wanted: Wanted, partition: int) -> Obj:
     """With its label and its finalizer, so that intake has nothing to write."""
     namespace, name = stamp.composition.split("/")
+    target = asked_for(Meta(annotations=wanted.metadata.annotations))
+    own = {SET: stamp.set, partitions.LABEL: partitions.label_of(partition)} | (
+        {TARGET: target} if target else {}
+    )
     metadata = {
         "namespace": namespace,
         "name": name,
-        "labels": wanted.metadata.labels | {SET: stamp.set, partitions.LABEL: partitions.label_of(partition)},
+        "labels": wanted.metadata.labels | own,
         "annotations": wanted.metadata.annotations | {STAMP: _text(_with_keys(stamp, wanted))},
         "finalizers": [FINALIZER],
     }

@@ -29,13 +29,16 @@ class Problem(NamedTuple):
 
 def labels_of(member: Composition, stamp: Stamp) -> tuple[str, ...]:
     """What it counts as."""
-    phase, shown = stored_phase(member), member.status.simplified
     if LEAVING in member.metadata.labels:
-        return ("leaving", "held") if phase is Phase.DELETION_HELD else ("leaving",)
-    health = "ready" if phase is Phase.READY else "progressing"
+        return ("leaving", "held") if stored_phase(member) is Phase.DELETION_HELD else ("leaving",)
+    return health_of(member), f"spec/{Origin(*stamp.origin).spec}"
+
+
+def health_of(composition: Composition) -> str:
+    phase, shown = stored_phase(composition), composition.status.simplified
     if phase in _BROKEN or (shown and shown.error and phase is not Phase.PROGRESSING):
-        health = "degraded"
-    return health, f"spec/{Origin(*stamp.origin).spec}"
+        return "degraded"
+    return "ready" if phase is Phase.READY else "progressing"
 
 
 def coverage_label(live: Synthesizer) -> str:

@@ -12,9 +12,10 @@ from fleet.compositions.context import Context
 from fleet.compositions.rollouts.gate import RolloutGate
 from fleet.compositions.set_member import LEAVING, SYNTHESIZER_PREFIX, Leaving, Stamp, stamp_on
 from fleet.compositions.sets.changes import MemberPatch, new_member, patch_for
-from fleet.compositions.sets.members import MemberId, Members, namespace_record, partition_of
+from fleet.compositions.sets.members import MemberId, Members, namespace_record
 from fleet.compositions.sets.template import SetVersion, version_in
 from fleet.compositions.synthesizer_version import Origin
+from fleet.compositions.target_name import target_of
 from fleet.engine.deletion import DeletionFacts, delete_if_allowed
 from fleet.engine.partitions import Key
 from fleet.engine.reconcile import DONE, Result, done, requeue_after
@@ -47,7 +48,7 @@ class MemberReconciler:
             member = self._members.missing.get(key)
             return None, await self._create(key, member) if member and self._members.is_synced else DONE
         stamp = stamp_on(root.metadata)
-        live = self._members.sets.get(stamp.set) if stamp else None
+        live = self._members.version_for(MemberId.of(stamp)) if stamp else None
         if not (stamp and live and self._members.is_synced) or root.metadata.deleting:
             self._due.discard(key)
             return root, DONE
@@ -60,13 +61,17 @@ class MemberReconciler:
         except BaseException as error:
             self._due.add(key)
             if isinstance(error, Forbidden | Invalid):
-                return root, self._refused(MemberId(stamp.set, key.namespace, stamp.item), error)
+                return root, self._refused(MemberId.of(stamp), error)
             raise
 
     def _review(self, key: Key) -> None:
         """Enqueues only one that needs a write, so that a move or an edit of a namespace costs little."""
         root = self._context.compositions.cache.get(key.namespace, key.name)
-        if root and (stamp := stamp_on(root.metadata)) and (live := self._members.sets.get(stamp.set)):
+        if (
+            root
+            and (stamp := stamp_on(root.metadata))
+            and (live := self._members.version_for(MemberId.of(stamp)))
+        ):
             namespace, target = (
                 self._members.namespace(key.namespace),
                 self._gate.template_for(root, stamp.synthesizer),
@@ -79,13 +84,13 @@ class MemberReconciler:
 
     async def _create(self, key: Key, member: MemberId) -> Result:
         members, synthesizer = self._members, SYNTHESIZER_PREFIX + member.set
-        live, namespace = members.sets.get(member.set), members.namespace(member.namespace)
+        live, namespace = members.version_for(member), members.namespace(member.namespace)
         target = self._gate.template_for(Composition(metadata=Meta(namespace=key.namespace)), synthesizer)
         paused = self._engine.pauses.is_paused(Key(SYNTHESIZER.kind, "", synthesizer))
         try:
             is_wanted = live and namespace and live.selects(namespace, member.item) and not namespace.deleting
             if is_wanted and live and namespace and not (paused or members.has(member)):
-                partition = partition_of(member, namespace)
+                partition = members.partition_of(member, namespace)
                 if partition in self._engine.active and live.name_of(namespace, member.item) == key.name:
                     await self._stamp(key, member, live, target, namespace, partition)
         except TemplateError as error:
@@ -108,13 +113,19 @@ class MemberReconciler:
         """A new member gets the template that the waves have shown to work, if that suits it."""
         newest = self._context.synthesizers.get("", SYNTHESIZER_PREFIX + member.set)
         wanted = None
-        if version := version_in(target):
+        if version := _version_beside(live, target):
             with suppress(TemplateError):
                 wanted = version.wanted(namespace, member.item, live.items)
         if wanted is None:
             target, wanted = newest, live.wanted(namespace, member.item)
         assert target is not None
-        stamp = Stamp(member.set, f"{key.namespace}/{key.name}", Origin.running(target), member.item)
+        stamp = Stamp(
+            member.set,
+            f"{key.namespace}/{key.name}",
+            Origin.running(target),
+            member.item,
+            cluster=member.cluster,
+        )
         obj = new_member(stamp, wanted, partition)
         if not self._scope.matches(obj["metadata"]["labels"]):
             return  # It is another Fleet's to make.
@@ -123,7 +134,7 @@ class MemberReconciler:
         except Conflict:
             if (found := await self._context.compositions.read(key.namespace, key.name)) is None:
                 raise
-            if (own := stamp_on(found.metadata)) is None or (own.set, own.item) != (member.set, member.item):
+            if (own := stamp_on(found.metadata)) is None or MemberId.of(own) != member:
                 self._members.note_taken(member, key)
                 return
         self._members.note_failure(member, "")
@@ -139,6 +150,9 @@ class MemberReconciler:
             found = await self._engine.client.find(NAMESPACE, "", root.metadata.namespace, metadata_only=True)
             if (namespace := namespace_record(found) if found else None) is None or namespace.deleting:
                 return root, done("goes with its namespace")
+            if stamp.cluster:
+                cluster = await self._context.targets.read(stamp.cluster)
+                live = live.on(stamp.cluster, cluster.metadata if cluster else None)
             if not live.selects(namespace, stamp.item):
                 return await self._remove(root, stamp)
         if patch := self._patch(root, stamp, live, target, namespace):
@@ -151,8 +165,8 @@ class MemberReconciler:
         self, root: Composition, stamp: Stamp, live: SetVersion, target: Synthesizer | None, namespace: Meta
     ) -> MemberPatch | None:
         """One whose expressions fail keeps what it has, and does not hold up the waves."""
-        member, wanted, failure = MemberId(stamp.set, namespace.name, stamp.item), None, ""
-        if (version := version_in(target)) and stamp.item not in live.homeless:
+        member, wanted, failure = MemberId.of(stamp), None, ""
+        if (version := _version_beside(live, target)) and stamp.item not in live.homeless:
             try:
                 wanted = version.wanted(namespace, stamp.item, live.items)
             except TemplateError as error:
@@ -166,12 +180,14 @@ class MemberReconciler:
     async def _may_go_on_leaving(self, root: Composition) -> bool:
         if (state := root.metadata.labels.get(LEAVING)) not in (Leaving.ALLOWED, Leaving.HELD):
             return state != Leaving.PENDING
+        if await self._context.targets.is_gone(target_of(root)):
+            return True  # Nothing would be deleted with it.
         hold, is_held = await check_leaving_member(self._context, root)
         return not is_held or hold.is_approved(root.metadata)
 
     async def _remove(self, root: Composition, stamp: Stamp) -> tuple[Composition, Result]:
         meta, client = root.metadata, self._engine.client
-        self._members.note_failure(MemberId(stamp.set, meta.namespace, stamp.item), "")
+        self._members.note_failure(MemberId.of(stamp), "")
         if meta.labels.get(LEAVING) not in (Leaving.ALLOWED, Leaving.HELD):
             marked = await self._context.compositions.patch(meta, {"labels": {LEAVING: Leaving.PENDING}})
             return marked, done("has left its set")
@@ -190,6 +206,12 @@ class MemberReconciler:
     def _refused(self, member: MemberId, error: Exception) -> Result:
         self._members.note_failure(member, one_line(str(error)))
         return requeue_after(RETRY_SECONDS, "the server refuses what its set wants")
+
+
+def _version_beside(live: SetVersion, target: Synthesizer | None) -> SetVersion | None:
+    """That of `target`, for the same cluster."""
+    version = version_in(target)
+    return version and version.on(live.cluster.name, live.cluster)
 
 
 def _editable(composition: Composition) -> tuple[object, ...]:

@@ -12,20 +12,20 @@ _Row = tuple[str, str, str, str, str, str, bool, bool, tuple[str, str] | None, s
 """A Resource without its directives, which hold compiled expressions and are shared between slices."""
 _Packed = tuple[bytes, *tuple[Directives, ...]]
 
-_DATA = codec_of(tuple[Meta, str, list[_Row], tuple[ResourceState, ...]])
+_DATA = codec_of(tuple[Meta, str, list[_Row], tuple[ResourceState, ...], str])
 
 
 def _pack(slice_: Slice) -> _Packed:
     rows = [astuple(resource)[:-1] for resource in slice_.resources]
-    data = _DATA.pack((slice_.meta, slice_.synthesis, rows, slice_.states))
+    data = _DATA.pack((slice_.meta, slice_.synthesis, rows, slice_.states, slice_.cluster))
     return data, *(resource.directives for resource in slice_.resources)
 
 
 def _unpack(packed: _Packed) -> Slice:
     data, *directives = packed
-    meta, synthesis, rows, states = _DATA.unpack(data)
+    meta, synthesis, rows, states, cluster = _DATA.unpack(data)
     resources = tuple(StoredResource(*(*row, each)) for row, each in zip(rows, directives, strict=True))
-    return Slice(meta, synthesis, resources, states)
+    return Slice(meta, synthesis, resources, states, cluster)
 
 
 PACKING = Codec(_pack, _unpack)

@@ -20,6 +20,7 @@ from fleet.compositions.slices.items import stored_size
 from fleet.compositions.slices.keyring import NAME as KEY_NAME
 from fleet.compositions.slices.keyring import Keys
 from fleet.compositions.slices.sealing import is_sealed, is_secret, unseal
+from fleet.compositions.slices.targeting import cluster_in, unwrapped
 from fleet.engine.apply.manifests import with_encoded_data
 from fleet.engine.apply.owner_claims import digest_of
 from fleet.engine.partitions import Key
@@ -81,6 +82,10 @@ class Slice(msgspec.Struct, frozen=True, gc=False):
     resources: tuple[StoredResource, ...]
     states: tuple[ResourceState, ...]
     """As long as `resources`. A stored status that is shorter is padded with "not reconciled"."""
+    cluster: str = ""
+
+    def entries(self) -> list[SliceEntry]:
+        return [SliceEntry(resource.manifest, resource.deleted) for resource in self.resources]
 
     @property
     def owner(self) -> Key:
@@ -104,10 +109,11 @@ def parse_slice(obj: Obj, old: Slice | None = None) -> Slice:
     if old and (old.meta.uid, old.meta.generation) == (meta.uid, meta.generation):
         resources = old.resources
     else:
-        resources = tuple(map(parse_resource, stored.spec.resources))
+        resources = tuple(parse_resource(unwrapped(entry)) for entry in stored.spec.resources)
     states = stored.status.resources[: len(resources)]
     padding = (ResourceState(),) * (len(resources) - len(states))
-    return Slice(meta, stored.spec.synthesis_uuid, resources, states + padding)
+    cluster = cluster_in(stored.spec.resources[0]) if stored.spec.resources else ""
+    return Slice(meta, stored.spec.synthesis_uuid, resources, states + padding, cluster)
 
 
 def opened(slice_: Slice, keys: Keys) -> Slice:

@@ -29,6 +29,8 @@ from fleet.compositions.slices.job_outcomes import JobOutcome, annotation
 from fleet.compositions.slices.keyring import Keyring
 from fleet.compositions.slices.model import Slice, cut, opened, parse_resource, parse_slice
 from fleet.compositions.slices.sealing import seal
+from fleet.compositions.slices.targeting import unwrapped, wrapped
+from fleet.compositions.target_name import target_on
 from fleet.engine import partitions
 from fleet.engine.index import Index
 from fleet.engine.informer import PartitionedInformer, Source
@@ -148,7 +150,9 @@ class SliceStore(PartitionedKind):
         """`annotations` are for the first slice. Each gets those of the `runs` whose Job it has."""
         stem = f"{composition.name[:200].rstrip('.-')}-{blake2b(uuid.encode(), digest_size=5).hexdigest()}"
         refs = []
-        for index, part in enumerate(cut(await self._seal(composition.namespace, entries))):
+        for index, part in enumerate(
+            cut(await self._seal(composition.namespace, entries, target_on(composition)))
+        ):
             refs.append(SliceRef(f"{stem}-{index}"))
             metadata: Obj = {
                 "namespace": composition.namespace,
@@ -158,7 +162,9 @@ class SliceStore(PartitionedKind):
                 "ownerReferences": [owner_reference(COMPOSITION, composition)],
             }
             jobs = (
-                parse_resource(e).digest for e in part if runs and not e.deleted and '"Job"' in e.manifest
+                parse_resource(unwrapped(e)).digest
+                for e in part
+                if runs and not e.deleted and '"Job"' in e.manifest
             )
             own = annotation({digest: runs[digest] for digest in jobs if digest in runs})
             if own := own | dict(annotations if index == 0 else {}):
@@ -225,7 +231,7 @@ class SliceStore(PartitionedKind):
         slice_ = opened(slice_, self._keyring.known)
         return opened(slice_, await self._keyring.read()) if slice_.locked else slice_
 
-    async def _seal(self, namespace: str, entries: Sequence[SliceEntry]) -> list[SliceEntry]:
+    async def _seal(self, namespace: str, entries: Sequence[SliceEntry], cluster: str) -> list[SliceEntry]:
         """A locked one is carried on as it is."""
         sealed = []
         for index, entry in enumerate(entries, 1):
@@ -236,18 +242,21 @@ class SliceStore(PartitionedKind):
                 sealed.append(SliceEntry(manifest, entry.deleted))
             else:
                 sealed.append(entry)
-        return sealed
+        return [wrapped(entry, cluster) for entry in sealed]
 
     async def _seal_stored(self, slice_: Slice) -> Result:
         """In place: the manifests, their order and their states stay, so no resource is touched."""
         meta = slice_.meta
         if not any(resource.is_exposed for resource in slice_.resources):
             return DONE
-        entries = [SliceEntry(resource.manifest, resource.deleted) for resource in slice_.resources]
         # A slice that was restored with `kubectl apply` has a copy of itself in that annotation.
         metadata = {"resourceVersion": meta.resource_version, "annotations": {LAST_APPLIED: None}}
         try:
-            spec = {"resources": msgspec.to_builtins(await self._seal(meta.namespace, entries))}
+            spec = {
+                "resources": msgspec.to_builtins(
+                    await self._seal(meta.namespace, slice_.entries(), slice_.cluster)
+                )
+            }
             patch = {"metadata": metadata, "spec": spec}
             self._cache.remember(await self._client.patch(SLICE, meta.namespace, meta.name, patch))
         except KubeError as error:

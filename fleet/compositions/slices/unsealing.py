@@ -2,10 +2,11 @@
 
 import msgspec
 
-from fleet.compositions.api import SLICE, SliceEntry
+from fleet.compositions.api import SLICE
 from fleet.compositions.slices.items import needs_compression
 from fleet.compositions.slices.keyring import NAME, Keys, keys_in
 from fleet.compositions.slices.model import opened, parse_slice
+from fleet.compositions.slices.targeting import wrapped
 from fleet.engine.partitions import Key
 from fleet.engine.release import WIDTH, Released
 from fleet.engine.tasks import fan_out
@@ -60,7 +61,7 @@ async def _unseal(client: Client, key: Key, keys: Keys, outcome: Released, dry_r
                 "until the slice is gone"
             )
     if plain != stored:
-        entries = [SliceEntry(resource.manifest, resource.deleted) for resource in plain.resources]
+        entries = [wrapped(entry, plain.cluster) for entry in plain.entries()]
         patch = {
             "metadata": {"resourceVersion": stored.meta.resource_version},
             "spec": {"resources": msgspec.to_builtins(entries)},

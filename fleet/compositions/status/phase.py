@@ -26,6 +26,7 @@ from fleet.engine.reconcile import DONE, Result
 from fleet.kube.meta import Meta
 
 TIMED_OUT = {OUTCOME: "timeout"}
+AWAY = "its cluster is away: "
 
 
 class Phase(StrEnum):
@@ -33,6 +34,7 @@ class Phase(StrEnum):
 
     WAITING_ON_DEPENDENTS = "WaitingOnDependents"
     DELETING = "Deleting"
+    INVALID_CLUSTER = "InvalidCluster"
     MISSING_SYNTHESIZER = "MissingSynthesizer"
     DELETION_HELD = "DeletionHeld"
     SYNTHESIS_BACKOFF = "SynthesisBackoff"
@@ -63,10 +65,19 @@ def stored_phase(composition: Composition) -> Phase:
     return Phase.PENDING_SYNTHESIS if outdated else phase
 
 
+def is_away(composition: Composition) -> bool:
+    shown = composition.status.simplified
+    return shown is not None and shown.error.startswith(AWAY)
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Situation:
     """What is known of a composition beyond the object itself. A text is empty when all is well."""
 
+    invalid_cluster: str = ""
+    away: str = ""
+    is_slow: bool = False
+    """Whether its cluster is."""
     missing_synthesizer: str = ""
     inputs: tuple[InputRevision, ...] = ()
     missing_input: str = ""
@@ -84,15 +95,19 @@ class Situation:
 
     @property
     def allows_synthesis(self) -> bool:
-        return not (self.missing_synthesizer or self.missing_input or self.mismatched or self.dependencies)
+        lacking = self.invalid_cluster or self.missing_synthesizer or self.missing_input
+        return not (lacking or self.mismatched or self.dependencies)
 
 
 def phase_of(meta: Meta, status: CompositionStatus, situation: Situation) -> Phase:
+    if situation.away and not meta.deleting:
+        return Phase.UNKNOWN
     in_flight, current = status.in_flight_synthesis, status.current_synthesis or Synthesis()
     health = stored_health(current).health
     holds = {
         Phase.WAITING_ON_DEPENDENTS: meta.deleting and situation.dependencies,
         Phase.DELETING: meta.deleting,
+        Phase.INVALID_CLUSTER: situation.invalid_cluster,
         Phase.MISSING_SYNTHESIZER: situation.missing_synthesizer,
         Phase.DELETION_HELD: hold_on(in_flight) if in_flight else hold_after(current),
         Phase.SYNTHESIS_BACKOFF: in_flight and in_flight.canceled and not was_interrupted(in_flight),
@@ -112,6 +127,8 @@ def phase_of(meta: Meta, status: CompositionStatus, situation: Situation) -> Pha
 
 def _error(phase: Phase, status: CompositionStatus, situation: Situation) -> str:
     in_flight = status.in_flight_synthesis
+    if situation.away or phase is Phase.INVALID_CLUSTER:
+        return situation.away or situation.invalid_cluster
     if phase is Phase.MISSING_SYNTHESIZER:
         return situation.missing_synthesizer
     if phase is Phase.MISSING_INPUTS:

@@ -19,12 +19,13 @@ from fleet.compositions.dependencies import REMOTE
 from fleet.compositions.status.deletion_hold import REMOVED
 from fleet.compositions.status.health import has_been_healthy, stored_health
 from fleet.compositions.status.phase import Phase, with_ready
+from fleet.compositions.target_name import TARGET
 from fleet.engine import partitions
 
 MEMBER = "fleet.reconciler/symphony"
 """On each composition that Fleet made for a symphony, whose uid it holds."""
 
-_FLEETS_OWN = (partitions.LABEL, REMOTE, MEMBER)
+_FLEETS_OWN = (partitions.LABEL, REMOTE, MEMBER, TARGET)
 
 
 def by_synthesizer(symphony: Symphony) -> dict[str, Variation]:

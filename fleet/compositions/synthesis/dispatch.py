@@ -129,7 +129,7 @@ class Dispatcher:
         elif not self._pace.request(key, rollout_order(reason, composition, target)):
             self._permits.withdraw(key)
             return Dispatch(done("waits for a slot of the cooldown"))
-        group = self._group(key, composition, target, reason)
+        group = self._group(key, composition, target, reason) + "/slow" * situation.is_slow
         if not self._permits.acquire(key, Reason.FORCED if revision.urgent else reason, group):
             return Dispatch(done("waits for a permit"), pending, queued=True, goes_first=key in self._stalled)
         self._queued.discard(key)

@@ -40,6 +40,8 @@ from fleet.compositions.synthesis.hooks import first_progress
 from fleet.compositions.synthesis.resourcelist import Output
 from fleet.compositions.synthesis.synthesize import InputsNotReady, request_for, synthesize, timed_out
 from fleet.compositions.synthesis.tombstones import with_tombstones
+from fleet.compositions.target_name import results_for
+from fleet.engine.apply.liveness import ClusterAway
 from fleet.engine.lost_namespaces import is_root_gone
 from fleet.engine.partitions import Key
 from fleet.engine.pause import Paused
@@ -119,7 +121,7 @@ class SynthesisRun:
             produced = await self._produce_until_interrupted(target)
             with self._context.engine.pauses.guarding(self._key):
                 await self._store(target, produced)
-        except (Interrupted, Paused):
+        except (Interrupted, Paused, ClusterAway):
             return (INTERRUPTED,)
         except (SynthesisFailed, Held) as failure:
             return failure.results
@@ -167,7 +169,8 @@ class SynthesisRun:
         old = [slice_ for slice_ in found if slice_]
         if len(old) < len(found):
             old.append(await lost_slices.stand_in(context, composition, old))
-        done = replace(self._synthesis, results=produced.output.results, input_revisions=produced.revisions)
+        results = produced.output.results + results_for(meta)
+        done = replace(self._synthesis, results=results, input_revisions=produced.revisions)
         approved = await self._pass_brake(target, old, items, done)
         entries, history = with_tombstones(
             current,

@@ -230,7 +230,7 @@ class _Write:
     def _is_another_tenants(self, seen: ObservedObject, live: Obj) -> bool:
         """Whether adoption takes another tenant's object. The history is no proof: a tenant can sway it."""
         home, there = self._owner.meta.namespace, self._address.namespace
-        if self._cluster.remote or not home or there in ("", home):
+        if not (self._cluster.has_tenants and home) or there in ("", home):
             return False
         annotations = self._manifest["metadata"].get("annotations")
         if isinstance(annotations, dict) and str(annotations.get(ADOPT)).strip().lower() == "true":

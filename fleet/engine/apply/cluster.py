@@ -1,15 +1,16 @@
 """The cluster in which a controller keeps its resources."""
 
 import copy
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
 from typing import Self, TypeVar
 
 from fleet.engine.apply.inventory import Inventory
+from fleet.engine.apply.liveness import Liveness
 from fleet.engine.apply.observed import ObservedObject
 from fleet.engine.apply.owner_claims import Address, Claimant, Owner
 from fleet.engine.manager import Engine
-from fleet.kube.config import Cluster
+from fleet.kube.client import Client
 from fleet.kube.discovery import Discovery
 from fleet.kube.errors import Conflict, Invalid
 from fleet.kube.kinds import Obj
@@ -26,16 +27,19 @@ class TargetCluster:
         self,
         engine: Engine,
         manager: str,
-        remote: Cluster | None = None,
         *,
         inventory: Inventory | None = None,
+        client: Client | None = None,
     ) -> None:
-        """`manager` is the field manager. Without `remote`, the resources live beside their roots."""
+        """`manager` is the field manager. Without a `client`, the resources live beside their roots."""
         self.engine = engine
         self.manager = manager
-        self.remote = remote
-        self.client = engine.client
-        self.discovery = engine.discovery
+        self.is_remote = client is not None
+        self.has_tenants = not self.is_remote
+        """Whether its namespaces are those of the roots' tenants, who must be kept apart."""
+        self.client = client or engine.client
+        self.discovery = Discovery(client, engine.settings.outage_seconds) if client else engine.discovery
+        self.liveness: Liveness | None = None
         self.schemas = Schemas()
         self.inventory = inventory or Inventory(engine)
         self.restricted = False
@@ -90,14 +94,13 @@ class TargetCluster:
         root = await self.engine.client.find(kind, namespace, name, metadata_only=True)
         return root is not None and root["metadata"]["uid"] == claimant.uid
 
-    @asynccontextmanager
-    async def connected(self) -> AsyncIterator[None]:
-        async with AsyncExitStack() as stack:
-            if self.remote:
-                self.client = await stack.enter_async_context(self.engine.client.beside(self.remote))
-                self.discovery = Discovery(self.client, self.engine.settings.outage_seconds)
-            await stack.enter_async_context(self.inventory.watching(self.client, self.discovery))
-            yield
+    async def confirm(self) -> None:
+        """Raises ClusterAway if a failure may be due to a remote cluster as a whole."""
+        if self.liveness:
+            await self.liveness.confirm()
+
+    def watching(self) -> AbstractAsyncContextManager[None]:
+        return self.inventory.watching(self.client, self.discovery)
 
 
 async def retry_on_conflict(attempt: Callable[[bool], Awaitable[T]]) -> T:

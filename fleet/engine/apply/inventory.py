@@ -64,6 +64,7 @@ class Inventory:
         try:
             yield
         finally:
+            self._open.clear()
             await end_tasks([stopping, *self._tasks.values()])
 
     def labels(self, kind: Kind) -> bool:
@@ -77,7 +78,8 @@ class Inventory:
         """
         self._asked[kind] = monotonic()
         if kind not in self._informers:
-            if self._retries.remaining(kind) or (new := self._cache_for(kind)) is None:
+            is_barred = self._retries.remaining(kind) or not self._open.is_set()
+            if is_barred or (new := self._cache_for(kind)) is None:
                 return False
             self._start(new)
         cache = self._informers[kind]

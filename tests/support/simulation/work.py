@@ -97,6 +97,8 @@ class SimWork:
         mine[self._indexes] = 1
         return self._world.objects * mine[:COUNT]
 
+    clusters = np.zeros(COUNT, np.int64)
+
     @property
     def busy(self):
         return self._world.heat * (self._world.loop.time() - self._born)

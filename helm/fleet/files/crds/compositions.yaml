@@ -1089,8 +1089,8 @@ spec:
     schema:
       openAPIV3Schema:
         type: object
-        description: Keeps one composition for each selected namespace, or each item
-          of a list.
+        description: Keeps one composition for each selected namespace or cluster,
+          or each item of a list.
         properties:
           apiVersion:
             type: string
@@ -1100,14 +1100,18 @@ spec:
             type: object
           spec:
             type: object
-            description: Who the members are, and what each gets. With namespaces
-              and list, they are every combination.
+            description: Who the members are, and what each gets. With several sources,
+              they are every combination.
             properties:
               namespaces:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
                 description: A label selector. An absent one selects nothing, and
                   {} everything.
+              clusters:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                description: The same, of TargetClusters.
               list:
                 type: array
                 items:
@@ -1161,6 +1165,105 @@ spec:
                 items:
                   type: string
                 description: The first few of those, and why.
+              conditions:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                    status:
+                      type: string
+                    reason:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                      format: int64
+                    lastTransitionTime:
+                      type: string
+                      format: date-time
+                description: The Ready condition, for `kubectl wait`.
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: targetclusters.fleet.reconciler
+spec:
+  group: fleet.reconciler
+  names:
+    kind: TargetCluster
+    listKind: TargetClusterList
+    plural: targetclusters
+    singular: targetcluster
+  scope: Cluster
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    additionalPrinterColumns:
+    - name: Status
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      type: string
+    - name: Version
+      jsonPath: .status.version
+      type: string
+    - name: Error
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+      type: string
+    subresources:
+      status: {}
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: A cluster that compositions can send their resources to.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            description: How to reach the cluster, and who may use it.
+            properties:
+              secret:
+                type: object
+                properties:
+                  name:
+                    type: string
+                    description: It holds a kubeconfig, or Argo CD's server and config.
+                  namespace:
+                    type: string
+                    description: By default Fleet's own.
+                required:
+                - name
+                description: The credentials.
+              tenants:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                description: A label selector of the namespaces that may use it. An
+                  absent one selects none, and {} all.
+              spread:
+                type: boolean
+                description: Every shard talks to it, each for its own tenants.
+            required:
+            - secret
+          status:
+            type: object
+            description: What Fleet last saw of the cluster.
+            properties:
+              uid:
+                type: string
+                description: That of the cluster's kube-system. With another, work
+                  stops.
+              newUid:
+                type: string
+                description: That of the cluster that answers now, if it is another.
+              version:
+                type: string
               conditions:
                 type: array
                 items:
