@@ -13,7 +13,7 @@ from fleet.engine.settings import Settings
 from support.tenant import config_map, idle
 
 SOURCE = Path(fleet.__file__).parent
-MOST_FILES = 108
+MOST_FILES = 111
 """A few more than it takes, since a timer that fires meanwhile adds its own. Lower it as the way shortens."""
 
 

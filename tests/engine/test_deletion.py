@@ -81,6 +81,8 @@ def test_no_other_code_sends_a_delete_but_for_fleets_own_objects():
         *(f"compositions/runners/pod/{name}.py" for name in ("cleanup", "runner")),
         "kube/lease.py",
         "compositions/sets/controller.py",  # The Synthesizer of a set that is gone.
+        # The Secret and the TargetCluster that `fleet cluster add` made.
+        "cli/cluster.py",
         # Clients, and what stands in for a user or a kubelet.
         *("kube/client.py", "compositions/preflight/dry_run_client.py"),
         *("cli/demo.py", "testing.py", "local/node/agent.py"),

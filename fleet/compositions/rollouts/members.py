@@ -48,13 +48,14 @@ class MemberState(StrEnum):
     BRAKED = "needs-approval"
     EXEMPT = "unhealthy-before"
     HELD = "held"
-    LOST = "away"
+    AWAY = "away"
+    LOST = "lost"
     """Its cluster has gone away since the change reached it."""
 
     @property
     def is_witness(self) -> bool:
         """Whether it can yet show that the candidate works."""
-        silent = (MemberState.EXEMPT, MemberState.HELD, MemberState.LOST)
+        silent = (MemberState.EXEMPT, MemberState.HELD, MemberState.AWAY, MemberState.LOST)
         return self not in (MemberState.FAILED, MemberState.BRAKED, *silent)
 
 
@@ -204,7 +205,7 @@ def member_state(
     status, reached = composition.status, has_candidate(rollout, composition)
     if is_away(composition):
         is_lost = reached and not held and was_healthy(rollout, composition)
-        return MemberState.LOST if is_lost else MemberState.HELD
+        return MemberState.LOST if is_lost else MemberState.AWAY
     if held and not (reached and is_candidate(rollout, status.current_synthesis)):
         return MemberState.HELD
     if not was_healthy(rollout, composition):

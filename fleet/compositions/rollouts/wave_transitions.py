@@ -224,11 +224,13 @@ def _why_starved(rollout: Rollout, settings: WaveSettings, count: Count) -> str:
         return ""
     if count.newcomers[MemberState.LOST]:
         return ALL_LOST
-    if not count.newcomers[MemberState.HELD]:
+    held, away = count.newcomers[MemberState.HELD], count.newcomers[MemberState.AWAY]
+    if not (held or away):
         return ""
     if 0 < rollout.wave <= len(settings.waves) and settings.waves[rollout.wave - 1] in rollout.rings:
         return RING_HELD
-    return "" if count.witnesses else ALL_HELD
+    is_shown = not held and count.of(MemberState.HEALTHY, MemberState.UNCHECKED, MemberState.PROGRESSING)
+    return "" if count.witnesses or is_shown else ALL_HELD
 
 
 def _failures(settings: WaveSettings, count: Count, moment: RolloutClock) -> str:

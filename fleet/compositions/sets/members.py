@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from heapq import nsmallest
+from operator import itemgetter
 from typing import NamedTuple
 
 import msgspec
@@ -318,7 +319,8 @@ class Members:
         report = Counter(
             {label: n for label, n in self._counts.items() if label.partition("/")[0] in self.sets}
         )
-        report.update(f"{member.set}/{counts.MISSING}" for member in self.missing.values())
+        missing = Counter(map(itemgetter(0), self.missing.values()))  # There can be very many.
+        report.update({f"{name}/{counts.MISSING}": count for name, count in missing.items()})
         for name in self._failures.keys() - self.sets:
             del self._failures[name]
         for name, failures in self._failures.items():

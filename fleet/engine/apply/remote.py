@@ -132,7 +132,7 @@ class RemoteCluster:
                     self._host.changed()
                     await liveness.probe()
         except ExceptionGroup as failures:
-            self._failing_since = liveness.failing_since
+            self._failing_since = liveness.failing_since or asyncio.get_running_loop().time()
             raise failures.exceptions[0] from None
         finally:
             liveness.close()
