@@ -188,8 +188,9 @@ def _remove(
         cluster = await _find(client, name)
         if (users := await users_of(client, name)) and not abandon:
             raise UserError(
-                f"{name} has {users:,} composition{'s' * (users != 1)}; delete those first (`kubectl get "
-                f"compositions -A -l {TARGET}={name}`), or add --abandon if the cluster is gone for good"
+                f"{name} has {users:,} composition{'s' * (users != 1)}; delete them, or take it out of "
+                f"the sets that make them (`kubectl get compositions -A -l {TARGET}={name}`), "
+                "or add --abandon if the cluster is gone for good"
             )
         with suppress(NotFound):
             await client.delete(TARGET_CLUSTER, "", name, uid=cluster.metadata.uid)

@@ -18,6 +18,7 @@ OWN = (
         tallies.UNHEALTHY,
         tallies.UNHEALTHY_NAMES,
     ),
+    tallies.SETS,
     *(tallies.WAVE_STATE, tallies.WAVE, tallies.WAVE_MEMBERS, tallies.WAVE_STORIES, tallies.WAVE_COUNTS),
 )
 

@@ -17,7 +17,7 @@ from actors.leases import read_fleet
 from fleet.cli.flags import ClusterFlags, OutputFlag, SourceFlag, flag, namespace_name, seconds
 from fleet.cli.overview import cannot_work
 from fleet.cli.subjects import advising
-from fleet.compositions.diff.candidate import Candidate, choose, dry_run_synthesizer
+from fleet.compositions.diff.candidate import Candidate, choose, dry_run_synthesizer, is_synthesizer
 from fleet.compositions.diff.client import DiffClient
 from fleet.compositions.diff.outcomes import DiffGroup
 from fleet.compositions.diff.protocol import EVERY_PARTITION
@@ -75,7 +75,7 @@ def command(
     home, limit = namespace_name("--namespace", namespace), seconds("--timeout", timeout)
     size = None if sample is None else parse_sample(sample)
     try:
-        members = uvloop.run(_diff_sets(cluster.cluster(), sets)) if sets else []
+        members = uvloop.run(_diff_sets(cluster.cluster(), sets, objects)) if sets else []
         candidate, groups = Candidate(), list[DiffGroup]()
         if objects:
             candidate, groups = uvloop.run(
@@ -98,9 +98,10 @@ def command(
     raise typer.Exit(max(exit_status(groups), int(any(map(has_differences, members)))))
 
 
-async def _diff_sets(cluster: Cluster, sets: list[SetVersion]) -> list[Obj]:
+async def _diff_sets(cluster: Cluster, sets: list[SetVersion], others: list[Obj]) -> list[Obj]:
+    coming = [obj["metadata"]["name"] for obj in others if is_synthesizer(obj)]
     async with advising(cluster) as client:
-        return [await diff_set(client, each) for each in sets]
+        return [await diff_set(client, each, coming) for each in sets]
 
 
 async def _run(

@@ -26,6 +26,7 @@ def parse_subject(text: str, namespace: str | None) -> Key:
     kind, _, name = text.strip().partition("/")
     if not kind or name in ("", ".", "..") or "/" in name or "%" in name:
         raise UserError(f"name the object as KIND/NAME, such as composition/web, not {text[:80]!r}")
+    kind = "compositionset" if kind.lower() == "set" else kind
     return Key(kind, namespace_name("--namespace", namespace) if namespace else "", name)
 
 

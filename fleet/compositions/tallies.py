@@ -17,6 +17,9 @@ WAVE_STORIES: Final = "~rollouts"
 WAVE_COUNTS: Final = "~waves"
 """From every shard to the duty that moves the waves on."""
 
+SETS: Final = "~sets"
+"""Its labels are `SET/WHAT`."""
+
 SYNTHESES: Final = "syntheses"
 """The name of the fleet-wide limit."""
 ROLLOUT: Final = "rollout"

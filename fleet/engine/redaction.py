@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 
+from fleet.kube.documents import DocumentError, parse_documents
 from fleet.kube.kinds import Obj
 
 BLANK = "[redacted]"
@@ -171,6 +172,17 @@ def _forms(secret: bytes) -> Iterator[bytes]:
                 yield json.dumps(secret.decode(), ensure_ascii=ascii_only)[1:-1].encode()
         yield from (line for line in map(bytes.strip, secret.splitlines()) if _SHORT <= len(line) < _RUN)
         yield from _SHORT_SETTING.findall(secret)
+        yield from _short_strings(secret)
+
+
+def _short_strings(secret: bytes) -> list[bytes]:
+    """Those of a Secret that is a whole YAML or JSON file, however they are quoted there."""
+    try:
+        documents = parse_documents(secret, "") if b":" in secret and len(secret) <= _MOST_BYTES else []
+    except DocumentError:
+        return []
+    strings = (_encode(value) for value in _values(documents) if isinstance(value, str))
+    return [string for string in strings if _SHORT <= len(string) < _RUN]
 
 
 def _encode(text: str) -> bytes:

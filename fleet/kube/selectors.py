@@ -7,6 +7,7 @@ from typing import Literal
 
 from fleet.errors import UserError
 from fleet.kube.meta import Record
+from fleet.kube.schema import parse_strictly
 
 MAX_LENGTH = 16 * 1024
 
@@ -92,6 +93,17 @@ class LabelSelector(Record, frozen=True):
             return Selector(tuple(map(_checked, requirements)))
         except ValueError as error:
             raise UserError(f"in a selector, {error}") from None
+
+
+def selector_in(given: Mapping[str, object], where: str) -> Selector:
+    """Of a field that is a label selector. Raises UserError.
+
+    The server drops a label without a value, as an unset variable leaves it. So only `{}` selects everything.
+    """
+    selector = parse_strictly(given, LabelSelector, where).selector()
+    if given and not selector.requirements:
+        raise UserError(f"{where} has no label with a value; to select everything, make it {{}}")
+    return selector
 
 
 def parse_selector(text: str) -> Selector:

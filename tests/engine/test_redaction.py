@@ -101,3 +101,16 @@ def test_a_long_error_keeps_both_ends_and_no_part_of_a_secret_at_either_cut(star
     text = "subject " + "-" * start + "QWERTYUIOPASDFGHJKLZ" + "-" * (180 - start) + " cause"
     shown = Redactor([b"QWERTYUIOPASDFGHJKLZ"]).ends(text, 100)
     assert shown.startswith("subject ") and shown.endswith(" cause") and shown.islower()
+
+
+@pytest.mark.parametrize(
+    ("file", "password"),
+    [
+        (b'db:\n  password: "Tr0ub,4dor"\n', "Tr0ub,4dor"),
+        (b"db:\n  password: my pass 99\n", "my pass 99"),
+        (b'{"db":{"bad":true,"password":"hunter2abc"}}', "hunter2abc"),
+        (b"users: [s3cr]", "s3cr"),
+    ],
+)
+def test_a_short_string_of_a_values_file_is_blanked_however_it_is_written(file, password):
+    assert Redactor([file]).blank(f"it is true ({password})") == "it is true ([redacted])"

@@ -1,8 +1,9 @@
 import pytest
 
+from fleet.errors import UserError
 from fleet.kube.errors import Invalid
 from fleet.kube.kinds import CONFIG_MAP
-from fleet.kube.selectors import parse_selector
+from fleet.kube.selectors import parse_selector, selector_in
 from support.samples import config_map
 
 LABELS = [{}, {"a": ""}, {"a": "1"}, {"a": "20", "b": "x"}, {"a": "in", "example.com/c": "y"}]
@@ -46,3 +47,12 @@ async def test_selectors_mean_what_they_mean_to_the_server(client, namespace):
 def test_a_selector_has_a_longest_length():
     with pytest.raises(ValueError, match="at most"):
         parse_selector("a," * 10_000 + "a")
+
+
+@pytest.mark.parametrize(
+    "given", [{"matchLabels": {}}, {"matchLabels": {"plan": None}}, {"matchExpressions": []}]
+)
+def test_only_an_empty_selector_selects_everything(given):
+    assert selector_in({}, "spec.namespaces").matches({})
+    with pytest.raises(UserError, match=r"spec\.namespaces"):
+        selector_in(given, "spec.namespaces")

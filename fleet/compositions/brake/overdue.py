@@ -104,7 +104,17 @@ async def check_leaving_member(context: Context, member: Composition) -> tuple[D
     """The same for one that has left its set. That takes an approval for data, or if many leave with it."""
     hold, held, unknown = await _as_empty_output(context, member, " as it has left its set")
     is_one_of_many = member.metadata.labels.get(LEAVING) == Leaving.HELD and member.status.current_synthesis
-    return hold, bool(is_one_of_many or unknown or (held and (held.data or held.locked)))
+    has_data = (held and (held.data or held.locked)) or await _has_volumes(context, member)
+    return hold, bool(is_one_of_many or unknown or has_data)
+
+
+async def _has_volumes(context: Context, member: Composition) -> bool:
+    """A StatefulSet's claims stay, but the passwords that open the data on them would go."""
+    slices = await context.slices.peek(member.metadata, member.status.current_synthesis)
+    resources = (each for slice_ in slices for each in slice_.resources if not (each.deleted or each.patch))
+    specs = (each.obj().get("spec") for each in resources if each.kind == "StatefulSet")
+    has_claims = any(isinstance(spec, dict) and spec.get("volumeClaimTemplates") for spec in specs)
+    return has_claims and context.options.deletion_brake
 
 
 async def _as_empty_output(

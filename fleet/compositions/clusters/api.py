@@ -10,8 +10,8 @@ from fleet.engine import partitions
 from fleet.errors import UserError
 from fleet.kube.kinds import Kind, Obj
 from fleet.kube.meta import Partial, Record
-from fleet.kube.schema import Column, about, definition, parse_strictly
-from fleet.kube.selectors import LabelSelector, Selector
+from fleet.kube.schema import Column, about, definition
+from fleet.kube.selectors import Selector, selector_in
 
 TARGET_CLUSTER: Final = Kind(GROUP, "v1", "TargetCluster", "targetclusters", namespaced=False)
 IN_USE: Final = "fleet.reconciler/in-use"
@@ -63,7 +63,7 @@ def tenants_of(cluster: ClusterObject) -> Selector | None:
     if not NAME.fullmatch(cluster.metadata.name):
         raise UserError("its name is a label on its compositions, so it can have 63 characters at most")
     tenants = cluster.spec.tenants
-    return None if tenants is None else parse_strictly(tenants, LabelSelector, "spec.tenants").selector()
+    return None if tenants is None else selector_in(tenants, "spec.tenants")
 
 
 def partition_key(name: str) -> str:

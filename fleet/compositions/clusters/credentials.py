@@ -80,7 +80,13 @@ async def read_credentials(
         ) from None
     except UserError as error:
         raise UserError(f"the Secret {namespace}/{name}: {error}") from None
-    return Cluster("", profile=changed(profile, alias=f"the cluster {cluster.metadata.name}"))
+    source = Path(f"in the Secret {name}")  # For messages. No path starts from it.
+    return Cluster(
+        "",
+        profile=changed(
+            profile, alias=f"the cluster {cluster.metadata.name}", server_file=source, user_file=source
+        ),
+    )
 
 
 def profile_in(secret: Obj, plugins: Container[str]) -> Profile:

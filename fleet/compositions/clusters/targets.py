@@ -136,6 +136,8 @@ class Targets:
             return Access(Reach.REFUSED, f"the annotation {CLUSTER} is not the name of a TargetCluster")
         stored, tenants = self.stored.get("", name), self._tenants.get(name)
         labels = self._namespaces.of(key) if tenants and tenants.requirements else {}
+        if labels is None and self.knows_labels and composition.metadata.deleting:
+            return Access(Reach.REFUSED, "its namespace is gone")
         if labels is None or not self._is_known.is_set():
             return Access(Reach.UNDECIDED)
         if not (stored and tenants and tenants.matches(labels)):
@@ -163,7 +165,7 @@ class Targets:
         target = self.connected.get(target_on(meta))
         if target and not target.serves(key) and not target.trouble:
             return done("waits for its cluster")
-        return requeue_after(self._options.timing.poll / 10, "its cluster has changed meanwhile")
+        return requeue_after(self._options.timing.poll / 2, "its cluster has changed meanwhile")
 
     def applier(self, meta: Meta) -> Applier:
         """Raises ClusterAway."""

@@ -1,12 +1,16 @@
 """What the objects in the files would be if they were applied, by dry runs with the caller's own rights."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from enum import StrEnum
 from typing import NamedTuple
+
+import msgspec
 
 from fleet.compositions.api import SYNTHESIZER, Synthesizer, parse
 from fleet.compositions.diff.bindings import InputName
 from fleet.compositions.packages.files import is_package
+from fleet.compositions.pinning.synthesizer import digest_of, pinned_in
 from fleet.compositions.slices.store import LAST_APPLIED
 from fleet.engine.redaction import Redactor, secret_values
 from fleet.errors import UserError
@@ -64,7 +68,13 @@ def choose(objects: Sequence[Obj], name: str) -> Obj | None:
 
 async def dry_run_synthesizer(client: Client, obj: Obj) -> Candidate:
     name = obj["metadata"]["name"]
-    stored = await client.find(SYNTHESIZER, "", name, metadata_only=True)
+    stored = await client.find(SYNTHESIZER, "", name)
+    if stored and (pinned := pinned_in(parse(stored, Synthesizer)).digest):
+        with suppress(msgspec.ValidationError):
+            if pinned == digest_of(parse(obj, Synthesizer).spec):
+                obj = obj | {
+                    "spec": stored["spec"]
+                }  # If its rollout was undone, applying it starts no other.
     admitted = parse(await _dry_run(client, SYNTHESIZER, "", obj, stored), Synthesizer)
     generation = admitted.metadata.generation
     return Candidate(

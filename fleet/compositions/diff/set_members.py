@@ -1,12 +1,12 @@
 """Who a changed CompositionSet would add, change and remove. The caller works it out, with its rights."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Final
 
 import msgspec
 
-from fleet.compositions.api import COMPOSITION, Composition, parse
+from fleet.compositions.api import COMPOSITION, SYNTHESIZER, Composition, parse
 from fleet.compositions.cel.templates import TemplateError
 from fleet.compositions.clusters.api import TARGET_CLUSTER, parse_cluster
 from fleet.compositions.set_member import LEAVING, SET, STAMP, Stamp, stamp_on
@@ -45,8 +45,10 @@ def version_of(obj: Obj) -> SetVersion:
         raise UserError(f"CompositionSet {obj['metadata']['name']}: {error}") from None
 
 
-async def diff_set(client: Client, version: SetVersion) -> Obj:
-    """As `-o json` prints it."""
+async def diff_set(client: Client, version: SetVersion, coming: Iterable[str] = ()) -> Obj:
+    """As `-o json` prints it. `coming` names the synthesizers that are applied with it."""
+    stored = await client.items(SYNTHESIZER, metadata_only=True)
+    known = {*coming, *(each["metadata"]["name"] for each in stored)}
     found = await client.items(NAMESPACE, metadata_only=True)
     namespaces = {meta.name: meta for meta in map(namespace_record, found)}
     listed_clusters = await client.items(TARGET_CLUSTER) if version.has_clusters else []
@@ -59,7 +61,7 @@ async def diff_set(client: Client, version: SetVersion) -> Obj:
     )
     groups: defaultdict[tuple[object, ...], list[tuple[str, _Outcome]]] = defaultdict(list)
     for name, outcome in sorted(
-        _outcomes(version, namespaces, clusters, compositions), key=lambda each: each[0]
+        _outcomes(version, namespaces, clusters, compositions, known), key=lambda each: each[0]
     ):
         groups[list(_PHRASES).index(outcome[0]), outcome[1], *outcome[2]].append((name, outcome))
     listed = [_group(members) for _, members in sorted(groups.items())]
@@ -103,6 +105,7 @@ def _outcomes(
     namespaces: Mapping[str, Meta],
     clusters: Mapping[str, Meta],
     compositions: Sequence[Composition],
+    known: Container[str],
 ) -> Iterator[tuple[str, _Outcome]]:
     taken = {(c.metadata.namespace, c.metadata.name) for c in compositions}
     present: defaultdict[str, set[tuple[str, str]]] = defaultdict(set)
@@ -111,9 +114,11 @@ def _outcomes(
             namespace = namespaces.get(member.metadata.namespace, Meta())
             present[stamp.cluster].add((namespace.name, stamp.item))
             own = version.on(stamp.cluster, clusters.get(stamp.cluster))
-            yield stamp.composition, _for_member(own, namespace, member, stamp)
+            yield stamp.composition, _for_member(own, namespace, member, stamp, known)
     for cluster in clusters if version.has_clusters else [""]:
-        yield from _newcomers(version.on(cluster, clusters.get(cluster)), namespaces, present[cluster], taken)
+        yield from _newcomers(
+            version.on(cluster, clusters.get(cluster)), namespaces, present[cluster], taken, known
+        )
 
 
 def _newcomers(
@@ -121,6 +126,7 @@ def _newcomers(
     namespaces: Mapping[str, Meta],
     present: set[tuple[str, str]],
     taken: set[tuple[str, str]],
+    known: Container[str],
 ) -> Iterator[tuple[str, _Outcome]]:
     def failing(namespace: str, item: str, why: str) -> tuple[str, _Outcome]:
         return str(MemberId(version.name, namespace, item, version.cluster.name)), ("fails", why, {})
@@ -130,7 +136,7 @@ def _newcomers(
         for item in (item for item in version.items_in(namespace) if (namespace.name, item) not in present):
             try:
                 name = version.name_of(namespace, item)
-                version.wanted(namespace, item)
+                _check_synthesizer(version.wanted(namespace, item), known)
                 clash = "the name is another composition's" * ((namespace.name, name) in taken)
                 taken.add((namespace.name, name))
                 yield f"{namespace.name}/{name}", ("fails" if clash else "added", clash, {})
@@ -142,15 +148,24 @@ def _newcomers(
         yield failing("", item, version.homeless[item])
 
 
-def _for_member(version: SetVersion, namespace: Meta, member: Composition, stamp: Stamp) -> _Outcome:
+def _for_member(
+    version: SetVersion, namespace: Meta, member: Composition, stamp: Stamp, known: Container[str]
+) -> _Outcome:
     if not version.selects(namespace, stamp.item):
         return "removed", "", {}
     try:
         wanted = version.wanted(namespace, stamp.item)
+        if wanted.spec.synthesizer != member.spec.synthesizer:
+            _check_synthesizer(wanted, known)
     except TemplateError as error:
         return "fails", str(error), {}
     fields = _fields(member, stamp, wanted)
     return "changed" if fields else "unchanged", "", fields
+
+
+def _check_synthesizer(wanted: Wanted, known: Container[str]) -> None:
+    if (name := wanted.spec.synthesizer.name) not in known:
+        raise TemplateError(f"there is no Package or Synthesizer {name[:253]!r}")
 
 
 def _fields(member: Composition, stamp: Stamp, wanted: Wanted) -> dict[str, tuple[str, str]]:

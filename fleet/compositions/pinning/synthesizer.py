@@ -51,6 +51,10 @@ def pinning(image: str, snapshot: msgspec.Struct, refs: tuple[Ref, ...] = ()) ->
     return SynthesizerSpec(image, (msgspec.json.encode(snapshot, order="sorted").decode(),), refs)
 
 
+def digest_of(spec: SynthesizerSpec) -> str:
+    return blake2b(msgspec.json.encode(spec), digest_size=12).hexdigest()
+
+
 def check_size(spec: SynthesizerSpec) -> None:
     if (size := len(spec.command[0].encode())) > MAX_SNAPSHOT_BYTES:
         raise UserError(f"spec has {-(-size // 1024)} KiB, and the limit is {MAX_SNAPSHOT_BYTES // 1024} KiB")
@@ -73,7 +77,7 @@ async def keep_synthesizer(
     passed = {WAVES: _WAVES} | {
         k: v for k, v in owner.annotations.items() if k.startswith(PREFIX) and k != PINNED
     }
-    digest = blake2b(msgspec.json.encode(spec), digest_size=12).hexdigest() if spec else before.digest
+    digest = digest_of(spec) if spec else before.digest
     after = Pinned(f"{kind.kind}/{owner.name}", digest, tuple(sorted(passed)), note if spec else before.note)
     annotations = passed | {PINNED: msgspec.json.encode(after).decode()}
     # An owner that is being deleted has work left for it, and the garbage collector would not wait.

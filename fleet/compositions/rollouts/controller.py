@@ -119,12 +119,7 @@ class RolloutController:
         self._show(name, memory, rollout.state, describe_rollout(rollout, settings), rollout)
         if following != rollout:
             await self._store.write(stored._replace(rollout=following))
-        elif (
-            rollout.halt
-            and settings.undoes
-            and rollout.last_good
-            and not (rollout.input or self._is_paused(name))
-        ):
+        elif settings.undoes and _is_to_be_undone(rollout, memory.count) and not self._is_paused(name):
             await self._undo(live, rollout, memory)
         return following.candidate is not None
 
@@ -190,3 +185,11 @@ class RolloutController:
     def _hide(self, memory: _Memory) -> None:
         for tally, label in memory.shown:
             del self._engine.tally(tally)[label]
+
+
+def _is_to_be_undone(rollout: Rollout, count: Count | None) -> bool:
+    """A halt that only waits for the approval of a removal is no failure yet."""
+    if not (rollout.halt and rollout.last_good and count) or rollout.input or rollout.paused:
+        return False
+    failed = count.of(MemberState.FAILED, MemberState.FAILING)
+    return bool(failed or not count.of(MemberState.BRAKED))

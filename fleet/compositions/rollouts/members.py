@@ -206,6 +206,8 @@ def member_state(
     if is_away(composition):
         is_lost = reached and not held and was_healthy(rollout, composition)
         return MemberState.LOST if is_lost else MemberState.AWAY
+    if status.simplified and status.simplified.status == Phase.INVALID_CLUSTER:
+        return MemberState.AWAY
     if held and not (reached and is_candidate(rollout, status.current_synthesis)):
         return MemberState.HELD
     if not was_healthy(rollout, composition):

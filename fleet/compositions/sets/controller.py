@@ -9,6 +9,7 @@ from typing import Final
 
 import msgspec
 
+from fleet.compositions import tallies
 from fleet.compositions.api import COMPOSITION, SYNTHESIZER, Synthesizer
 from fleet.compositions.context import Context
 from fleet.compositions.pinning.controller import PinningController
@@ -105,7 +106,7 @@ class SetController(PinningController[CompositionSet]):
     def _tallies(self) -> tuple[Mapping[str, int], ...]:
         """A shard that holds every partition needs no coordinator for this."""
         engine = self._context.engine
-        return engine.tally(counts.TALLY), engine.limiter.totals.get(counts.TALLY, {})
+        return engine.tally(tallies.SETS), engine.limiter.totals.get(tallies.SETS, {})
 
     async def _pin(self, obj: CompositionSet) -> tuple[Synthesizer | None, Problem | None]:
         meta, problem = obj.metadata, None

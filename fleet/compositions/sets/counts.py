@@ -6,15 +6,13 @@ from datetime import datetime
 from typing import Final, NamedTuple
 
 from fleet.compositions.api import Composition, Synthesizer
-from fleet.compositions.set_member import LEAVING, Stamp
+from fleet.compositions.set_member import LEAVING, SET, Stamp
 from fleet.compositions.sets.api import SetStatus
-from fleet.compositions.status.phase import Phase, stored_phase, with_ready
+from fleet.compositions.status.phase import Phase, is_away, stored_phase, with_ready
 from fleet.compositions.synthesizer_version import Origin
 from fleet.engine.partitions import COUNT
 from fleet.kube.meta import Meta
 
-TALLY: Final = "~sets"
-"""Its labels are `SET/WHAT`."""
 MOST_FAILURES: Final = 10
 MANY: Final = 10
 MISSING, FAILED, FAILURE = "missing", "failed", "failure/"
@@ -31,7 +29,7 @@ def labels_of(member: Composition, stamp: Stamp) -> tuple[str, ...]:
     """What it counts as."""
     if LEAVING in member.metadata.labels:
         return ("leaving", "held") if stored_phase(member) is Phase.DELETION_HELD else ("leaving",)
-    return health_of(member), f"spec/{Origin(*stamp.origin).spec}"
+    return health_of(member), f"spec/{Origin(*stamp.origin).spec}", *["away"] * is_away(member)
 
 
 def health_of(composition: Composition) -> str:
@@ -74,10 +72,13 @@ def status_of(
     members, updated = members_in(counts), counts[f"spec/{Origin.running(live).spec}"] if live else 0
     failures = sorted(label.removeprefix(FAILURE) for label in counts if label.startswith(FAILURE))
     approve = f"`fleet rollout approve set/{meta.name}`"
+    degraded = f"`kubectl get compositions -A -l {SET}={meta.name}` shows why"
+    if counts["away"]:
+        degraded = f"{counts['away']} are on clusters that are away"
     problems = {
         Problem("MembersFailed", failures[0] if failures else ""): counts[FAILED],
         Problem("DeletionHeld", f"the removal of {counts['held']} waits for {approve}"): counts["held"],
-        Problem("Degraded", ""): counts["degraded"],
+        Problem("Degraded", degraded): counts["degraded"],
         Problem("Progressing", ""): counts["leaving"] or min(counts["ready"], updated) < members,
     }
     reason, message = problem or next((each for each, holds in problems.items() if holds), ("Ready", ""))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from fleet.compositions import tallies
 from fleet.compositions.api import COMPOSITION, Composition, Synthesizer
 from fleet.compositions.cel.templates import TemplateError
 from fleet.compositions.clusters.api import ClusterObject, home_of
@@ -184,7 +185,7 @@ class Members:
     def _hold(self, held: frozenset[int]) -> None:
         if held != self._held:
             self._held, self._namespaces, self._scanned = held, None, {}
-            self._engine.tally(counts.TALLY).clear()
+            self._engine.tally(tallies.SETS).clear()
             self._changed.set()
 
     async def _watch(self) -> None:
@@ -331,7 +332,7 @@ class Members:
         report.update({f"{name}/{label}": covered for name, label in self._scanned.items() if label})
         if self.sets and covered < len(self._held):
             self._changed.set()  # The engine is still taking them on.
-        tally = self._engine.tally(counts.TALLY)
+        tally = self._engine.tally(tallies.SETS)
         tally.clear()
         tally.update(+report)
 

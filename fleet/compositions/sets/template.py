@@ -21,7 +21,7 @@ from fleet.errors import UserError
 from fleet.kube.kinds import Obj
 from fleet.kube.meta import Meta, Record
 from fleet.kube.schema import parse_strictly, unknown_fields
-from fleet.kube.selectors import LabelSelector
+from fleet.kube.selectors import selector_in
 
 _IMAGE: Final = "set://template"
 _LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
@@ -59,7 +59,7 @@ class SetVersion:
             raise UserError(f"there is no field {', '.join(unknown)}")
         self.name, self.items = name, _by_name(spec.items)
         self._selector, self._clusters = (
-            None if given is None else parse_strictly(given, LabelSelector, f"spec.{field}").selector()
+            None if given is None else selector_in(given, f"spec.{field}")
             for field, given in (("namespaces", spec.namespaces), ("clusters", spec.clusters))
         )
         sources = {"namespace": spec.namespaces, "cluster": spec.clusters, "item": spec.items}

@@ -12,6 +12,7 @@ import pytest
 
 from fleet.compositions.api import COMPOSITION, SYMPHONY
 from fleet.compositions.clusters.api import TARGET_CLUSTER, home_of
+from fleet.compositions.rollouts.controller import POLL_SECONDS
 from fleet.compositions.rollouts.record import State
 from fleet.compositions.sets.api import COMPOSITION_SET
 from fleet.compositions.target_name import CLUSTER
@@ -21,7 +22,7 @@ from support.clusters import IMPATIENT, secret
 from support.fleet import fleet, refusal
 from support.packages import chart_files, write_files
 from support.shard import EVERYTHING, shard
-from support.tenant import compositions, config_map, idle
+from support.tenant import compositions, config_map, idle, printing
 from support.waiting import eventually
 from support.waves import Waves, program
 
@@ -380,6 +381,22 @@ async def test_a_bad_version_stops_at_the_canary_ring_and_undoes_itself(tenant, 
         await waves.state(State.COMPLETE)
         await both.add("b", both.far[1].plane.kubeconfig)
         await eventually(lambda: _are(versions, [{"last"}, {"last"}]))
+
+
+async def test_a_change_that_only_waits_for_an_approval_does_not_undo_itself(tenant):
+    waves = Waves(tenant.client, tenant.synthesizer_name("app"), "fleet-system", tenant.namespace)
+    settings = {"rollout": "1,100%", "rollout_on_failure": "undo"}
+    async with tenant.shard() as engine:
+        items = [config_map(name) for name in "abc"]
+        await waves.publish({"image": "none", "command": printing(items)}, **settings)
+        await tenant.composition("app")
+        await waves.all_ready()
+        await eventually(lambda: _is_proven(waves))
+        await waves.publish({"image": "none", "command": printing(items[:1])}, **settings)
+        await waves.told("RolloutHalted")
+        await idle(engine)
+        await asyncio.sleep(10 * POLL_SECONDS)
+        assert (await waves.state(State.HALTED)).candidate.generation == 2
 
 
 async def _is_proven(waves):

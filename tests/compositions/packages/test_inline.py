@@ -3,7 +3,9 @@
 import time
 
 from fleet.compositions.api import COMPOSITION, SYNTHESIZER
+from fleet.compositions.diff.candidate import dry_run_synthesizer
 from fleet.compositions.packages.api import PACKAGE
+from fleet.compositions.packages.files import synthesizer_of
 from fleet.compositions.rollouts import commands
 from support.health import HEALTH
 from support.tenant import binding, config_map, idle, ref
@@ -50,6 +52,8 @@ async def test_an_edit_goes_out_in_waves_and_its_undo_outlasts_a_restart(tenant,
         assert await versions() == ["1", "1", "1", "2"]
         await commands.undo(tenant.client, "fleet-system", packages.name)
         await packages.reaches("Undone")
+        undone = await synthesizer_of(await tenant.get(packages.name, PACKAGE), None, None)
+        assert not (await dry_run_synthesizer(tenant.client, undone)).is_change
         await packages.rollout("Complete")
         for name in "abcd":
             await tenant.reaches(name)

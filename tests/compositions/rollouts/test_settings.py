@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from fleet.compositions.rollouts.freeze import freeze_of
 from fleet.compositions.rollouts.record import record_name
+from fleet.compositions.rollouts.rings import ring_of
 from fleet.compositions.rollouts.settings import settings_of
 from fleet.compositions.synthesis.scheduling import HoldCause
 from support.waves import settings
@@ -98,3 +99,15 @@ def test_no_text_raises(text):
 def test_the_longest_names_get_records_of_their_own():
     names = {record_name("a." * 126 + last) for last in "ab"}
     assert len(names) == 2 and all(len(name) <= 253 and ".-" not in name for name in names)
+
+
+def test_a_wave_can_be_a_ring():
+    found = settings_of(
+        settings(rollout="ring=Canary & tier in (a, b), 10%, ring!=prod", rollout_on_failure="Undo")
+    )
+    assert (found.problem, found.undoes, len(found.waves)) == ("", True, 4)
+    assert found.rings == ("ring=Canary&tier in (a,b)", "ring!=prod")
+    assert ring_of(found.rings, [{"tier": "a"}, {}, {"ring": "Canary"}]) == 0
+    assert ring_of(found.rings, [{"tier": "a"}, {}, {"ring": "canary"}]) == 1
+    assert ring_of(found.rings, [{}, {}, {"ring": "prod"}]) == ring_of(found.rings, None) == 2
+    assert "neither a number" in settings_of(settings(rollout="canary,100%")).problem

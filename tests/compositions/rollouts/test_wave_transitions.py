@@ -62,7 +62,7 @@ class Model:
         reached = set(self.reached())
         roll = WaveCounter(self.stored, self.rollout, HALVES[half])
         for number, outcome in list(enumerate(self.outcomes))[half::2]:
-            known = number in reached or outcome in (MemberState.EXEMPT, MemberState.HELD)
+            known = number in reached or outcome in (MemberState.EXEMPT, MemberState.HELD, MemberState.AWAY)
             each = composition(number, 2 if number in reached else 1)
             roll.count(Key("", "t", f"c{number}"), each, outcome if known else MemberState.PENDING)
         return decode_reports({encode_report(roll.report()): 1})
@@ -260,3 +260,9 @@ def test_to_move_from_another_synthesizer_is_no_way_around_the_waves():
         target_revision(live, stored, each, None).target.spec.image for each in (composition(0, 2), moved)
     ]
     assert targets == ["2", "1"]
+
+
+def test_a_wave_waits_if_its_clusters_went_away_on_the_change_and_passes_over_those_that_were():
+    assert Model([MemberState.LOST] * 10, rollout="1").run(seconds=86400) == ("Waiting", 1)
+    assert Model([MemberState.AWAY] * 10, rollout="1").run()[0] == "Waiting"
+    assert Model([MemberState.HEALTHY] + [MemberState.AWAY] * 9, rollout="1,50%").run()[0] == "Complete"

@@ -16,7 +16,7 @@ from fleet.kube.kinds import CONFIG_MAP, NAMESPACE
 from support.fleet import fleet
 from support.health import HEALTH
 from support.packages import manifest
-from support.removals import volume_claim
+from support.removals import stateful_set, volume_claim
 from support.shard import shard
 from support.tenant import compositions, config_map, idle
 from support.waiting import eventually
@@ -337,3 +337,26 @@ async def test_only_the_owner_of_a_partition_stamps_and_no_removal_is_judged_whi
 )
 def test_how_many_removals_are_too_many(leaving, staying, expected):
     assert is_too_many(leaving, staying) is expected
+
+
+async def test_a_member_whose_stateful_set_has_volumes_is_held(sets):
+    claim = volume_claim("data")
+    templates = [{"metadata": {"name": "data"}, "spec": claim["spec"]}]
+    await sets.packages.publish({"resources": [OUTPUT, stateful_set("db", volumeClaimTemplates=templates)]})
+    await sets.namespace("a")
+    async with sets.shard():
+        await sets.publish()
+        await eventually(lambda: sets.client.find(CONFIG_MAP, f"{sets.name}-a", sets.name))
+        await sets.namespace("a", selected=False)
+        await sets.reaches("DeletionHeld", "the removal of 1 waits")
+
+
+async def test_a_preview_tells_of_a_package_that_does_not_exist(sets):
+    await sets.namespace("a")
+    version = version_of(manifest(COMPOSITION_SET, sets.name, sets.spec()))
+    (group,) = (await diff_set(sets.client, version))["groups"]
+    assert (group["verdict"], group["reason"]) == (
+        "fails",
+        f"there is no Package or Synthesizer '{sets.name}'",
+    )
+    assert (await diff_set(sets.client, version, [sets.name]))["counts"]["added"] == 1
