@@ -11,7 +11,6 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
-from uuid import uuid4
 
 import psutil
 import uvloop
@@ -22,13 +21,13 @@ from bench.population import converge, fleet_flags, patience, shard_processes, w
 from bench.program import cpu_seconds, samples
 from bench.relay import relaying
 from bench.suite import Size, Suite, SuiteRun
-from bench.testbed import CONCURRENCY, Testbed
+from bench.testbed import CONCURRENCY, Testbed, target_plane
 from fleet.compositions.clusters.api import TARGET_CLUSTER, cluster_definition
 from fleet.compositions.clusters.registration import registration
 from fleet.compositions.target_name import CLUSTER
 from fleet.engine.informer import name_of
 from fleet.engine.tasks import fan_out
-from fleet.kube.client import Client, connect
+from fleet.kube.client import Client
 from fleet.kube.install import apply_all
 from fleet.kube.kinds import CONFIG_MAP, NAMESPACE, SECRET, Obj
 from fleet.local import ControlPlane
@@ -209,14 +208,12 @@ async def _scene(run: SuiteRun, clusters: int, servers: int, delay: float = 0) -
     async with with_tenants(run, clusters) as bed, AsyncExitStack() as stack:
         await apply_all(bed.client, [cluster_definition(), workload.namespace(workload.NAME)])
         planes, clients, kubeconfigs = [], [], []
-        for _ in range(servers):
-            folder = bed.folder / uuid4().hex
-            planes.append(
-                stack.enter_context(ControlPlane(folder, controller_manager=False, beside=bed.plane))
-            )
-            clients.append(await stack.enter_async_context(connect(planes[-1].cluster)))
-            path = planes[-1].kubeconfig
-            relay = await stack.enter_async_context(relaying(path, folder, delay)) if delay else None
+        for number in range(servers):
+            plane, client = await stack.enter_async_context(target_plane(run, bed, number))
+            planes.append(plane)
+            clients.append(client)
+            path = plane.kubeconfig
+            relay = await stack.enter_async_context(relaying(path, plane.directory, delay)) if delay else None
             kubeconfigs.append(relay.kubeconfig if relay else path)
         yield Scene(bed, planes, clients, kubeconfigs)
 

@@ -112,8 +112,8 @@ async def testbed(
             shutil.move(data, save)
 
 
-def _start_plane(stack: ExitStack, folder: Path) -> ControlPlane:
-    return stack.enter_context(ControlPlane(folder, controller_manager=False))
+def _start_plane(stack: ExitStack, folder: Path, beside: ControlPlane | None = None) -> ControlPlane:
+    return stack.enter_context(ControlPlane(folder, controller_manager=False, beside=beside))
 
 
 @cache
@@ -121,6 +121,26 @@ def _shared_plane() -> ControlPlane:
     stack = ExitStack()
     atexit.register(stack.close)
     return _start_plane(stack, Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fleet-bench-"))))
+
+
+@asynccontextmanager
+async def target_plane(
+    run: SuiteRun, bed: Testbed, number: int
+) -> AsyncIterator[tuple[ControlPlane, Client]]:
+    """One more API server on the testbed's etcd. Quick runs take turns on it."""
+    with ExitStack() as stack:
+        folder = bed.folder / f"target-{number}"
+        plane = _shared_target(number) if run.quick else _start_plane(stack, folder, bed.plane)
+        async with connect(plane.cluster) as client:
+            await purge(client, CONFIG_MAP, lambda namespace: namespace.startswith(workload.NAME))
+            yield plane, client
+
+
+@cache
+def _shared_target(number: int) -> ControlPlane:
+    hub, stack = _shared_plane(), ExitStack()
+    atexit.register(stack.close)
+    return _start_plane(stack, hub.directory / f"target-{number}", hub)
 
 
 async def _clear(client: Client) -> None:

@@ -5,8 +5,11 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
+from actors.coordinator.loads import Loads
 from actors.coordinator.member import EVERYTHING
+from actors.coordinator.scaling import Scaling
 from actors.leases import DRIVER_LEASE, RELEASED
+from actors.messages import Capacity, Load
 from fleet.engine.partitions import COUNT
 from fleet.kube.errors import Unreachable
 from support.simulation.server import SimLeases
@@ -240,3 +243,12 @@ def test_a_small_limit_is_reused_at_once_and_a_large_one_in_batches(limit, wait,
         turn = (world.server.dispatches[-1][0] - began) / (400 / limit)
         assert turn < 0.2 + 0.05 + wait  # The work, its two writes, and the wait for a permit.
         assert world.messages - before < 400 * messages
+
+
+def test_clusters_weigh_on_their_partitions_and_call_for_shards():
+    loads, scaling, everything = Loads(5000, 250), Scaling(1, 64, 300), np.arange(COUNT)
+    clusters = (everything < 1000).astype(np.int64)
+    loads.record(Load(everything, np.ones(COUNT, np.int64), np.zeros(COUNT), 1.0, clusters))
+    scaling.review(loads, Capacity(64, 64), 0)
+    assert scaling.count == 4
+    assert loads.weights()[0] - loads.weights()[1000] == pytest.approx(1 / 250)

@@ -20,8 +20,9 @@ from fleet.engine import partitions
 from fleet.kube.kinds import CONFIG_MAP, EVENT, NAMESPACE, SECRET
 from support.clusters import IMPATIENT, secret
 from support.fleet import fleet, refusal
+from support.guards import ACCOUNT, allow
 from support.packages import chart_files, write_files
-from support.shard import EVERYTHING, shard
+from support.shard import EVERYTHING, shard, tuned
 from support.tenant import compositions, config_map, idle, printing
 from support.waiting import eventually
 from support.waves import Waves, program
@@ -97,6 +98,34 @@ async def test_a_tenant_reaches_no_cluster_that_does_not_admit_it(tenant, cluste
         await tenant.delete("a")
         await tenant.gone("a", COMPOSITION)
         assert not await far.get("a")
+
+
+async def test_a_tenant_has_the_rights_that_the_target_gives_its_identity(tenant, both):
+    far = both.far[0]
+    async with both.shard(impersonate=ACCOUNT):
+        await tenant.emit("app", [config_map("made")], annotations=both.on("a"))
+        await tenant.reaches("app", "Reconciling", f"system:serviceaccount:{tenant.namespace}:{ACCOUNT}")
+        assert not await far.get("made")
+        await allow(far)
+        await far.shows("made", DATA)
+
+
+async def test_a_frozen_target_holds_no_worker_of_its_tenant(tenant, both):
+    """It is never found to be away, and its requests stay out for as long as the test lasts."""
+    settings, names = tuned(workers_per_tenant=2, outage_seconds=600), [f"far-{n}" for n in range(6)]
+    async with both.shard(settings=settings) as engine:
+        for name in (*names, "near"):
+            await tenant.emit(name, [config_map(name)], annotations=both.on("a" if name == "near" else "b"))
+            await tenant.reaches(name)
+        with frozen(both.far[1].plane):
+            for name in names:
+                await tenant.delete(name)
+            await eventually(lambda: len(engine.workqueue.running) >= 6 and engine.workqueue.queue.busy == 0)
+            await both.far[0].patch("near", {"data": {"key": "drift"}})
+            await both.far[0].shows("near", DATA)
+        for name in names:
+            await tenant.gone(name, COMPOSITION)
+            assert not await both.far[1].get(name)
 
 
 async def test_a_changed_annotation_moves_nothing(tenant, both):
