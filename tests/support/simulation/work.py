@@ -87,6 +87,7 @@ class SimWork:
             runner=SimpleNamespace(run=self._run_synthesizer),
             slices=SimpleNamespace(of=answering([]), create=answering(()), retire=nothing),
             identify=nothing,
+            targets=SimpleNamespace(applier_if_any=nothing),
         )
 
     # What the shard calls.
