@@ -54,7 +54,8 @@ def test_the_first_status_that_holds_applies_in_every_state():
         refused,
         blind,
         health,
-    ) in product(FLIGHTS, [None, 0, 1, 2, 3], [1, 2], *[[False, True]] * 7, Health):
+        cluster,
+    ) in product(FLIGHTS, [None, 0, 1, 2, 3], [1, 2], *[[False, True]] * 7, Health, ["", "invalid", "away"]):
         times = dict.fromkeys(STEPS[: steps or 0], NOW)
         current = None if steps is None else Synthesis(observed_composition_generation=generation, **times)
         current = current and with_health(current, Verdict(health, "down"), was_healthy=False)
@@ -66,11 +67,15 @@ def test_the_first_status_that_holds_applies_in_every_state():
             dependencies=DependencyStatus(blocked=True) if blocked else None,
             apply_error="refused" * refused,
             blind=blind,
+            invalid_cluster="no cluster" * (cluster == "invalid"),
+            away="away" * (cluster == "away"),
         )
         apply_error = situation.apply_error
         table = [
-            (deleting and blocked, "WaitingOnDependents", apply_error),
-            (deleting, "Deleting", apply_error),
+            (deleting and blocked, "WaitingOnDependents", situation.away or apply_error),
+            (deleting, "Deleting", situation.away or apply_error),
+            (cluster == "away", "Unknown", "away"),
+            (cluster == "invalid", "InvalidCluster", "no cluster"),
             (no_synthesizer, "MissingSynthesizer", "no synthesizer"),
             (flight == "held", "DeletionHeld", "too much"),
             (flight == "failed", "SynthesisBackoff", "1st"),
@@ -95,7 +100,8 @@ def test_the_first_status_that_holds_applies_in_every_state():
         (ready,) = status.conditions
         assert (ready.status, ready.observed_generation) == (str(word == "Ready" and generation == 2), 2)
         assert describe(meta, status, situation, LATER) == status, "or the status is written for ever"
-        assert situation.allows_synthesis != (no_synthesizer or no_input or mismatched or blocked)
+        lacking = cluster == "invalid" or no_synthesizer or no_input
+        assert situation.allows_synthesis != (lacking or mismatched or blocked)
         reached.add(word)
     assert reached == set(Phase)
 

@@ -3,6 +3,7 @@
 import base64
 from contextlib import suppress
 
+from fleet.compositions.api import COMPOSITION, SYMPHONY, SYNTHESIZER
 from fleet.compositions.clusters.api import TARGET_CLUSTER, cluster_definition
 from fleet.compositions.target_name import CLUSTER
 from fleet.engine.ratelimiter import Backoff
@@ -36,11 +37,14 @@ class Clusters:
         return self
 
     async def __aexit__(self, *_):
-        for obj in await self.client.items(TARGET_CLUSTER):
-            with suppress(NotFound):
-                name = obj["metadata"]["name"]
-                await self.client.patch(TARGET_CLUSTER, "", name, {"metadata": {"finalizers": None}})
-                await self.client.delete(TARGET_CLUSTER, "", name)
+        """Or the next test's shard would serve them."""
+        for kind in (SYMPHONY, COMPOSITION, SYNTHESIZER, TARGET_CLUSTER):
+            for obj in await self.client.items(kind, metadata_only=True):
+                place = obj["metadata"].get("namespace", ""), obj["metadata"]["name"]
+                if self.tenant.namespace in "/".join(place):
+                    with suppress(NotFound):
+                        await self.client.patch(kind, *place, {"metadata": {"finalizers": None}})
+                        await self.client.delete(kind, *place)
 
     async def add_namespace(self, far):
         await far.put(

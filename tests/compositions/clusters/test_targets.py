@@ -71,9 +71,6 @@ async def test_resources_reach_their_target_and_no_other(tenant, both):
         assert not await both.far[0].get("a") and not await both.far[0].get("a", SECRET)
     for option in ("--for-eno", "--for-downgrade"):
         assert "have a TargetCluster" in await command(tenant, "release", option, "--dry-run", run=refusal)
-    async with both.shard():  # Other tests release this cluster.
-        await tenant.delete("b")
-        await tenant.gone("b", COMPOSITION)
 
 
 async def test_a_tenant_reaches_no_cluster_that_does_not_admit_it(tenant, clusters):
@@ -412,7 +409,7 @@ async def test_a_bad_version_stops_at_the_canary_ring_and_undoes_itself(tenant, 
         await eventually(lambda: _are(versions, [{"last"}, {"last"}]))
 
 
-async def test_a_change_that_only_waits_for_an_approval_does_not_undo_itself(tenant):
+async def test_a_change_that_only_waits_for_an_approval_does_not_undo_itself(tenant, clusters):
     waves = Waves(tenant.client, tenant.synthesizer_name("app"), "fleet-system", tenant.namespace)
     settings = {"rollout": "1,100%", "rollout_on_failure": "undo"}
     async with tenant.shard() as engine:

@@ -358,7 +358,7 @@ async def test_a_frozen_namespace_makes_the_waves_wait(tenant, waves):
         await freeze("true")
         await waves.told("Frozen", tenant.namespace)
         await waves.publish(program("two"), **PLAN)
-        assert "frozen or paused" in (await waves.state("Waiting")).waiting
+        assert "frozen, paused or away" in (await waves.state("Waiting")).waiting
         await held(engine, frozen=6)
         assert f"Namespace {tenant.namespace} is frozen" in (await causes(tenant, NAMES[0]))["Freeze"]
         assert await forecast(tenant) == [("wait", f"Namespace {tenant.namespace} is frozen")] * 6
