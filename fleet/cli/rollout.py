@@ -14,16 +14,14 @@ from fleet.cli.composition_status import wave_counts
 from fleet.cli.flags import ClusterFlags, OutputFlag, flag, namespace_name
 from fleet.cli.overview import cannot_work
 from fleet.cli.signature import flattened
-from fleet.cli.subjects import synthesizer_named
+from fleet.cli.subjects import advising, synthesizer_named
 from fleet.compositions.rollouts import commands
 from fleet.compositions.rollouts.commands import LiveRollout
 from fleet.compositions.rollouts.messages import describe_rollout
 from fleet.compositions.rollouts.record import State
 from fleet.compositions.rollouts.settings import settings_of
 from fleet.errors import UserError
-from fleet.kube.access import advice
-from fleet.kube.client import Client, connect
-from fleet.kube.errors import KubeError
+from fleet.kube.client import Client
 from fleet.logs import printable
 
 T = TypeVar("T")
@@ -46,11 +44,8 @@ class Subject:
             raise UserError(f"name a Synthesizer, a Package or set/NAME, not {self.name[:80]!r}")
 
         async def connected() -> T:
-            async with connect(self.cluster.cluster()) as client:
-                try:
-                    return await action(client, namespace, name)
-                except KubeError as error:
-                    raise UserError(advice(error, client)) from None
+            async with advising(self.cluster.cluster()) as client:
+                return await action(client, namespace, name)
 
         return asyncio.run(connected())
 

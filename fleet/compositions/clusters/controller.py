@@ -7,7 +7,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from fleet.compositions import tallies
-from fleet.compositions.api import COMPOSITION, Composition, parse
+from fleet.compositions.api import COMPOSITION, Composition, in_flight, parse
 from fleet.compositions.cached_client import put_status
 from fleet.compositions.clusters.api import (
     IN_USE,
@@ -139,5 +139,4 @@ async def users_of(client: Client, name: str) -> int:
 
 
 def _has_begun(composition: Composition) -> bool:
-    flight = composition.status.in_flight_synthesis
-    return bool(composition.status.current_synthesis or (flight and not flight.canceled))
+    return bool(composition.status.current_synthesis or in_flight(composition))

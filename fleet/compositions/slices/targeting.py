@@ -13,8 +13,9 @@ _START = re.compile(rf'\{{"{re.escape(CLUSTER)}":"([\w.-]+)","object":')
 
 
 def wrapped(entry: SliceEntry, cluster: str) -> SliceEntry:
-    manifest = f'{{"{CLUSTER}":"{cluster}","object":{entry.manifest}}}'
-    return SliceEntry(manifest, entry.deleted) if cluster else entry
+    if not cluster:
+        return entry
+    return SliceEntry(f'{{"{CLUSTER}":"{cluster}","object":{entry.manifest}}}', entry.deleted)
 
 
 def unwrapped(entry: SliceEntry) -> SliceEntry:
