@@ -82,6 +82,8 @@ async def test_workloads_become_healthy_unless_they_ask_to_fail(client, namespac
 
         await eventually(check)
 
+    # Without a class of its own, a claim is bound to any free volume that another test has left.
+    claim = CLAIM | {"storageClassName": namespace}
     await service_account(client, namespace)
     await register(client, f"{namespace}-real", runs=f"really={namespace}")
     await create(POD, "synthesis", CONTAINERS, labels={LABEL: "a"})
@@ -89,12 +91,12 @@ async def test_workloads_become_healthy_unless_they_ask_to_fail(client, namespac
     await create(POD, "early", CONTAINERS)
     try:
         async with running(HollowNode(client, namespace, namespace=namespace)):
-            claims = {"volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": CLAIM}]}
+            claims = {"volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": claim}]}
             await create(POD, "bound", CONTAINERS | {"nodeName": namespace})
             await create(DEPLOYMENT, "web", workload("web"))
             await create(STATEFUL_SET, "db", workload("db") | claims | {"replicas": 2})
             await create(DAEMON_SET, "agent", workload("agent"))
-            await create(VOLUME_CLAIM, "spare", CLAIM)
+            await create(VOLUME_CLAIM, "spare", claim)
             await create(JOB, "good", workload("good", "", "Never"))
             await create(JOB, "bad", workload("bad", "crash", "Never") | {"backoffLimit": 0})
             await create(JOB, "looping", workload("looping", "crash", "OnFailure"))
