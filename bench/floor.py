@@ -1,7 +1,8 @@
-"""The least that a change can cost: a bare client that sends Fleet's writes and decides nothing."""
+"""The least that a change can cost: a bare client that sends Fleet's writes, or only the applies."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from time import monotonic
 from typing import TypeVar
 from uuid import uuid4
@@ -31,6 +32,7 @@ from fleet.compositions.cached_client import owner_reference, put_status
 from fleet.compositions.controller import FIELD_MANAGER
 from fleet.compositions.status.phase import Situation, describe
 from fleet.engine.apply.owner_claims import Address, Owner, digest_of, marks
+from fleet.engine.informer import name_of
 from fleet.engine.intake import intake_patch
 from fleet.engine.partitions import LABEL, label_of, partition_of
 from fleet.engine.tasks import fan_out
@@ -60,6 +62,24 @@ async def _converge_floor(run: SuiteRun, count: int, tenants: int) -> float:
         rate = await _best_rate(run, compositions, lambda composition: _converge(bed.client, composition))
         await check_converged(run, bed)
     return rate
+
+
+def applies_floor(run: SuiteRun, count: int, tenants: int, *, changed: bool = False) -> float:
+    """Compositions' worth of resources a second. With `changed`, only what a rollout changes."""
+    return uvloop.run(_applies_floor(run, count, tenants, changed))
+
+
+async def _applies_floor(run: SuiteRun, count: int, tenants: int, changed: bool) -> float:
+    async def apply(index: int, version: int = 1) -> None:
+        namespace, name = name_of(workload.composition(index, tenants))
+        resources = workload.resources(namespace, name, version=version)
+        for resource in resources if version == 1 else resources[:1]:
+            await bed.client.apply(CONFIG_MAP, resource, manager="bench")
+
+    async with with_tenants(run, tenants) as bed:
+        if changed:
+            await fan_out(apply, iter(range(count)), max(CONCURRENCIES))
+        return await _best_rate(run, range(count), partial(apply, version=2 if changed else 1))
 
 
 async def members_floor(run: SuiteRun, count: int) -> float:
