@@ -28,13 +28,12 @@ from fleet.compositions.target_name import CLUSTER
 from fleet.engine.informer import name_of
 from fleet.engine.tasks import fan_out
 from fleet.kube.client import Client
+from fleet.kube.connection import KEPT_AFTER_WRITE
 from fleet.kube.install import apply_all
 from fleet.kube.kinds import CONFIG_MAP, NAMESPACE, SECRET, Obj
 from fleet.local import ControlPlane
 
 DELAY_SECONDS = 0.05
-_KEPT_SECONDS = 16
-"""A connection that has had no request for so long is closed."""
 
 
 class Figures(NamedTuple):
@@ -195,7 +194,7 @@ async def _idle(run: SuiteRun, clusters: int, servers: int, seconds: int) -> tup
         for numbers, lasting in ((range(warm), seconds / 6), (range(warm, warm + clusters), seconds)):
             await scene.register(numbers)
             await converge(run, scene.bed, fleet, _compositions(numbers, 1))
-            await asyncio.sleep(0 if run.quick else _KEPT_SECONDS)
+            await asyncio.sleep(0 if run.quick else KEPT_AFTER_WRITE + 1)
             before = fleet.cpu()
             await asyncio.sleep(lasting)
             costs.append((fleet.memory(), (fleet.cpu() - before) / lasting))

@@ -18,6 +18,10 @@ Headers = Iterable[tuple[str, str]]
 
 BACKLOG = 256 * 1024
 """With so many bytes of a stream unread, the server has to wait."""
+KEPT_AFTER_WRITE = 45
+"""Seconds. A handshake costs more than a write, but load balancers silently forget a connection after 50."""
+KEPT_AFTER_READ = 15
+"""A cluster at rest is only probed, and should not keep a connection for that."""
 _TARGET = re.compile(r"[!-~]+")
 
 
@@ -52,7 +56,7 @@ class Connection(asyncio.BufferedProtocol):
         self._parser = httptools.HttpResponseParser(self)
         self._body = bytearray()
         self._whole = True
-        self._streaming = self._framed = self._paused = self._is_tunnel = False
+        self._streaming = self._framed = self._paused = self._is_tunnel = self._has_written = False
         self._failure: OSError | None = None
         self._waiter: asyncio.Future[None] | None = None
         self._timeout = 0.0
@@ -74,6 +78,7 @@ class Connection(asyncio.BufferedProtocol):
         self.status, self.retry_after, self._timeout = 0, "", timeout
         self._whole, self._streaming, self._framed = False, stream, False
         self._is_tunnel = request.startswith(b"CONNECT ")
+        self._has_written = not request.startswith(b"GET ")
         self.transport.write(request)
         await self._wait_for_data()
         return b"" if self._streaming else self._take(len(self._body))
@@ -84,9 +89,9 @@ class Connection(asyncio.BufferedProtocol):
             await self._wait_for_data()
         return self._take(most)
 
-    def mark_idle(self, seconds: float = 15) -> None:
-        """It closes unless a request comes by then, well before a load balancer would silently forget it."""
-        self._allow(seconds)
+    def mark_idle(self, seconds: float | None = None) -> None:
+        """It closes unless a request comes by then."""
+        self._allow(seconds or (KEPT_AFTER_WRITE if self._has_written else KEPT_AFTER_READ))
 
     def close(self, failure: OSError | None = None) -> None:
         if not self._closed:
