@@ -6,7 +6,7 @@ from typing import NamedTuple
 import uvloop
 
 from bench import workload
-from bench.floor import converge_floor
+from bench.floor import applies_floor, converge_floor, record_rates
 from bench.population import (
     SHARDS,
     TENANTS,
@@ -19,7 +19,7 @@ from bench.population import (
 )
 from bench.suite import Choice, Size, Suite, SuiteRun
 
-WRITES = workload.RESOURCES + 6
+WRITES = workload.RESOURCES + 4
 
 
 class Reading(NamedTuple):
@@ -40,18 +40,20 @@ class Cost(NamedTuple):
 def measure(
     run: SuiteRun, *, compositions: int, tenants: int, shards: int, inputs: str, runner: str, runtime: str
 ) -> None:
-    floors, costs = [], []
+    floors, applies, costs = [], [], []
     for index in run.rounds(f"{compositions} compositions"):
         floors.append(converge_floor(run, compositions, tenants, index))
+        applies.append(applies_floor(run, compositions, tenants))
         flags = fleet_flags(run, shards, runtime)
         costs.append(uvloop.run(_cost(run, compositions, tenants, flags, inputs == "yes", runner)))
     rates, writes, server_cpu, readings = zip(*costs, strict=True)
-    shares = [100 * rate / floor for rate, floor in zip(rates, floors, strict=True)]
-    run.record("rate", "rate", rates, "compositions/s")
-    run.record("floor", "floor", floors, "compositions/s")
-    run.record("floor_share", "rate against the floor", shares, "%", at_least=75)
+    record_rates(run, rates, floors, applies, at_least=75)
     run.record("writes", "writes", writes, "per composition", at_most=WRITES)
     run.record("server_cpu", "CPU, API server", [1000 * cpu for cpu in server_cpu], "ms per composition")
+    shares = [
+        (_slope(first, last, "cpu"), cpu) for (first, _, last), cpu in zip(readings, server_cpu, strict=True)
+    ]
+    run.record_ratio("cpu_share", "CPU, Fleet against the API server", shares, "times", at_most=0.167)
     for field, name, unit, scale, most, fixed_unit, fixed_scale in (
         ("cpu", "CPU", "ms", 1000, 8, "s", 1),
         ("memory", "memory", "KB", 1e-3, 6, "MB", 1e-6),

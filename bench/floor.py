@@ -48,6 +48,25 @@ TRIAL = 300
 _converge_floors: dict[tuple[object, ...], float] = {}
 
 
+def record_rates(
+    run: SuiteRun,
+    rates: Sequence[float],
+    floors: Sequence[float],
+    applies: Sequence[float],
+    *,
+    at_least: float,
+) -> None:
+    """Fleet's, beside both kinds of bare client. The target is a percentage of the floor."""
+    run.record("rate", "rate", rates, "compositions/s")
+    for key, name, bare, least in (
+        ("floor", "floor", floors, at_least),
+        ("applies", "bare applies", applies, None),
+    ):
+        shares = [100 * rate / each for rate, each in zip(rates, bare, strict=True)]
+        run.record(key, name, bare, "compositions/s")
+        run.record(f"{key}_share", f"rate against the {name}", shares, "%", at_least=least)
+
+
 def converge_floor(run: SuiteRun, count: int, tenants: int, repeat: int) -> float:
     """Compositions a second. The variants of one command share their floor."""
     key = (run.cluster, count, tenants, repeat)
@@ -142,7 +161,7 @@ async def _converge(client: Client, composition: Obj, target: Client | None = No
 async def _synthesize(
     client: Client, meta: Meta, status: CompositionStatus, target: Client | None = None
 ) -> None:
-    """The first synthesis writes every resource, and the second only the one that changes."""
+    """The first synthesis writes every resource. The second, of a rollout, is recorded and changes one."""
     now, previous = datetime.now(UTC), status.current_synthesis
     version = 2 if previous else 1
 
@@ -153,12 +172,14 @@ async def _synthesize(
     synthesis = Synthesis(
         str(uuid4()), 1, version, initialized=now, attempts=1, input_revisions=status.input_revisions
     )
-    meta = await report(replace(status, in_flight_synthesis=synthesis))
+    if previous:
+        meta = await report(replace(status, in_flight_synthesis=synthesis))
     resources = workload.resources(meta.namespace, meta.name, version=version)
     slice_ = _meta(await client.create(SLICE, _slice(meta, synthesis, resources)))
     synthesis = replace(synthesis, synthesized=now, resource_slices=(SliceRef(slice_.name),))
     status = replace(status, current_synthesis=synthesis, previous_synthesis=previous)
-    meta = await report(status)
+    if previous:
+        meta = await report(status)
     for resource in resources[:1] if previous else resources:
         metadata = resource["metadata"]
         address = Address(CONFIG_MAP, meta.namespace, metadata["name"])

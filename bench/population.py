@@ -23,7 +23,6 @@ from fleet.engine.informer import Informer, Name, Source, name_of
 from fleet.engine.partitions import CLUSTER
 from fleet.kube.kinds import CONFIG_MAP, Kind, Obj
 
-LIMIT = 100
 COMPOSITIONS = Size("How many compositions the fleet holds.", 10_000, quick=10)
 TENANTS = Size("How many namespaces they are spread over.", 1000, quick=5)
 SHARDS = Size("How many shards run.", 2, quick=1, most=64)
@@ -34,7 +33,7 @@ SETTLED = {"compositions": COMPOSITIONS, "tenants": replace(TENANTS, within="com
 def fleet_flags(run: SuiteRun, shards: int, runtime: str = "ray") -> tuple[str, ...]:
     """Starting Ray would be most of a quick run."""
     runtime = "process" if run.quick else runtime
-    return "--runtime", runtime, "--shards", str(shards), "--concurrency-limit", str(LIMIT), *workload.FLAGS
+    return "--runtime", runtime, "--shards", str(shards), *workload.FLAGS
 
 
 @asynccontextmanager

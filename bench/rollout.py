@@ -7,7 +7,7 @@ from time import monotonic
 import uvloop
 
 from bench import workload
-from bench.floor import rollout_floor
+from bench.floor import applies_floor, record_rates, rollout_floor
 from bench.population import (
     COMPOSITIONS,
     SETTLED,
@@ -27,20 +27,13 @@ _OF_THE_RECORD = ("POST", "PUT", "create", "update")
 
 
 def measure(run: SuiteRun, *, compositions: int, tenants: int, shards: int) -> None:
-    floors, rounds = [], []
+    floors, applies, rounds = [], [], []
     for _ in run.rounds(f"{compositions} compositions"):
         floors.append(uvloop.run(rollout_floor(run, compositions, tenants)))
+        applies.append(applies_floor(run, compositions, tenants, changed=True))
         rounds.append(uvloop.run(_roll_out(run, compositions, tenants, shards)))
     rates, writes, needless, cpu = zip(*rounds, strict=True)
-    run.record("rate", "rate", rates, "compositions/s")
-    run.record("floor", "floor", floors, "compositions/s")
-    run.record(
-        "floor_share",
-        "rate against the floor",
-        [100 * a / b for a, b in zip(rates, floors, strict=True)],
-        "%",
-        at_least=75,
-    )
+    record_rates(run, rates, floors, applies, at_least=75)
     run.record("writes", "writes", writes, "per composition")
     run.record("needless_writes", "writes to resources that did not change", needless, "requests", at_most=0)
     run.record("cpu", "CPU, Fleet", cpu, "ms per composition")

@@ -31,8 +31,8 @@ from fleet.engine.tasks import fan_out
 from fleet.kube.kinds import CONFIG_MAP, NAMESPACE, Kind, Obj
 from fleet.local import tools
 
-WRITES = workload.RESOURCES + 6
-"""Those of any composition, with its creation in place of its label."""
+WRITES = workload.RESOURCES + 4
+"""Three of Fleet's own, and the composition's creation."""
 MEMBER = "app-0"
 _SELECTED = "fleet.reconciler/bench-set"
 _LOOKUP = '{{- $_ := lookup "v1" "Secret" .Release.Namespace "login" }}'
@@ -121,7 +121,7 @@ async def _chart(run: SuiteRun, count: int) -> tuple[float, float]:
     """The CPU seconds of all of Fleet for a composition of a chart, and of `helm template` on that chart."""
     helm, warm_up = tools.helm(), max(count // 10, 1)
     os.environ["PATH"] = f"{helm.parent}{os.pathsep}{os.environ['PATH']}"
-    flags = (*fleet_flags(run, 1, "process"), "--concurrency-limit", "10")
+    flags = fleet_flags(run, 1, "process")
     async with _repository(helm) as (url, archive):
         source = {"helm": {"repository": url, "chart": "app"}}
         async with _with_package(run, {"source": source}, flags) as (bed, fleet):

@@ -17,7 +17,6 @@ from bench.suite import SuiteRun
 from bench.testbed import CONCURRENCY, SERVICE, Testbed
 from bench.webhook import hanging_webhook
 from fleet.compositions.api import COMPOSITION, SYNTHESIZER
-from fleet.compositions.options import Options
 from fleet.custom.model import crd_of
 from fleet.engine.tasks import fan_out
 from fleet.kube.install import apply_all
@@ -45,7 +44,7 @@ class Waits(NamedTuple):
 
 async def waits(run: SuiteRun, stuck: int, shards: int, seconds: int) -> dict[str, Waits]:
     total = stuck + min(BYSTANDERS, 4 * seconds + 2)
-    flags = (*fleet_flags(run, shards), "--concurrency-limit", str(Options.concurrency_limit))
+    flags = fleet_flags(run, shards)
     async with with_tenants(run, total, workload.synthesizer(inputs=True)) as bed:
         scene, found = _Scene(run, bed, stuck, total, seconds), {}
         bystanders = [workload.composition(index, total) for index in range(stuck, total)]

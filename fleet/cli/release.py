@@ -22,6 +22,8 @@ from fleet.compositions.diff.cleanup import remove_diff_requests
 from fleet.compositions.rollouts.members import BEFORE
 from fleet.compositions.rollouts.record import LABEL as ROLLOUT_RECORD
 from fleet.compositions.set_member import LEAVING, SET, STAMP
+from fleet.compositions.slices.adoption import adopt_first_outputs
+from fleet.compositions.slices.first_output import FIRST_SYNTHESIS
 from fleet.compositions.slices.history import HISTORY
 from fleet.compositions.slices.hook_progress import HOOKS
 from fleet.compositions.slices.job_outcomes import RUNS
@@ -79,6 +81,7 @@ def command(
             ALL_PAUSED,
             APPROVED,
             REMOVED,
+            FIRST_SYNTHESIS,
             HISTORY,
             RUNS,
             HOOKS,
@@ -104,11 +107,15 @@ async def _release(
     outcome = Released()
 
     async def work(client: Client) -> None:
+        if not dry_run:
+            await adopt_first_outputs(client, outcome)
+        # Until its status names it, that mark is all that tells of a first output.
+        kept = {FIRST_SYNTHESIS} if outcome.problems else set()
         await unseal_slices(client, outcome, dry_run=dry_run)
         if for_eno and not dry_run:
             await round_ready_times(client, outcome)
         if traces:
-            await release(client, traces, outcome, dry_run=dry_run)
+            await release(client, Traces({*traces.marks} - kept, traces.finalizers), outcome, dry_run=dry_run)
             await remove_diff_requests(client, outcome, dry_run=dry_run)
 
     if for_eno or traces is None:

@@ -47,9 +47,9 @@ class CachedClient(Generic[R]):
             )
         )
 
-    def is_latest(self, meta: Meta) -> bool:
-        latest = self.cache.get(meta.namespace, meta.name)
-        return latest is not None and latest.metadata.resource_version == meta.resource_version
+    def is_latest(self, root: R) -> bool:
+        latest = self.cache.get(root.metadata.namespace, root.metadata.name)
+        return latest is root or latest == root
 
     async def read(self, namespace: str, name: str) -> R | None:
         """None proves that there is no such object."""
@@ -75,13 +75,11 @@ class CachedClient(Generic[R]):
         await self.patch(meta, {"finalizers": [name for name in meta.finalizers if name != FINALIZER]})
 
     async def write_status(self, meta: Meta, status: S, *, timeout: float | None = None) -> R:
-        return self._take_in(
-            await put_status(self._client, self._kind, meta, self._storable(status), timeout)
-        )
+        return self._take_in(await put_status(self._client, self._kind, meta, self.storable(status), timeout))
 
     async def update_status(self, root: R, status: S) -> Result:
         """Write the status if it differs from the root's."""
-        if (status := self._storable(status)) == root.status:
+        if (status := self.storable(status)) == root.status:
             return DONE
         written = await self.write_status(root.metadata, status)
         pruned = status.conditions and not written.status.conditions
@@ -89,7 +87,7 @@ class CachedClient(Generic[R]):
             return requeue_after(pause, "the server dropped its conditions", Priority.RESYNC)
         return done("wrote its status")
 
-    def _storable(self, status: S) -> S:
+    def storable(self, status: S) -> S:
         """Eno's CRDs prune conditions, and a status that never reads back as written is written for ever."""
         has_conditions = self._crd.get("", self._kind.resource)
         return status if has_conditions else msgspec.structs.replace(status, conditions=())

@@ -42,6 +42,7 @@ class Context:
     engine: Engine
     options: Options
     compositions: CachedClient[Composition]
+    status: StatusWriter
     synthesizers: Informer[Synthesizer]
     slices: SliceStore
     inputs: Inputs
@@ -51,10 +52,6 @@ class Context:
     """Where rollouts are known, it finds the version that produced a composition's output."""
     is_undo: Callable[[Synthesizer], bool] = lambda version: False
     """Whether to run that version takes a rollout in waves back."""
-
-    @property
-    def status(self) -> StatusWriter:
-        return StatusWriter(self.compositions)
 
     @property
     def permits(self) -> Limit:

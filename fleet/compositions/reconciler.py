@@ -1,6 +1,7 @@
 """One reconcile of a composition: schedule, synthesize, apply, report."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace as changed
 from datetime import UTC, datetime
 from functools import partial
@@ -34,9 +35,11 @@ from fleet.compositions.rollouts.set_members import synthesizers_of
 from fleet.compositions.runners.interface import Runner
 from fleet.compositions.set_member import spread_name, stamp_on
 from fleet.compositions.sets.reconciler import MemberReconciler
+from fleet.compositions.slices.first_output import adopted
 from fleet.compositions.slices.store import SliceStore
 from fleet.compositions.status.health import Observed
 from fleet.compositions.status.phase import Situation, progressed
+from fleet.compositions.status.writer import StatusWriter
 from fleet.compositions.synthesis.dispatch import Dispatcher
 from fleet.compositions.target_name import TARGET, target_of
 from fleet.engine.apply.liveness import ClusterAway
@@ -46,6 +49,7 @@ from fleet.engine.manager import Engine
 from fleet.engine.partitions import Key
 from fleet.engine.reconcile import DONE, Priority, Reconciler, Result, done, requeue_after
 from fleet.engine.store import codec_of
+from fleet.kube.errors import KubeError
 from fleet.kube.kinds import Obj
 from fleet.kube.meta import Meta, Partial
 
@@ -68,6 +72,7 @@ class CompositionReconciler(Reconciler[Composition]):
             engine=engine,
             options=options,
             compositions=self.stored,
+            status=StatusWriter(self.stored),
             synthesizers=engine.add(
                 Informer(
                     engine.client,
@@ -109,7 +114,7 @@ class CompositionReconciler(Reconciler[Composition]):
         return self._context
 
     def parse(self, obj: Obj) -> Composition:
-        return parse(obj, Composition)
+        return self._context.status.as_shown(parse(obj, Composition))
 
     def spread_name(self, meta: Meta) -> str:
         if stamp := stamp_on(meta):
@@ -139,11 +144,16 @@ class CompositionReconciler(Reconciler[Composition]):
         before, after = synthesizers_of(old), synthesizers_of(new)
         if before != after:
             self._users.move(key, before, after)
+        if old and (new is None or new.metadata.uid != old.metadata.uid):
+            self._context.status.forget(old.metadata)
         for observer in self.observers:
             observer(key, old, new)
 
     async def reconcile(self, key: Key, root: Composition | None) -> Result:
+        flush = partial(self._context.status.flush, patience=self._context.options.timing.quick)
         try:
+            if root and await self._adopt_first_output(key, root):
+                return requeue_after(0, "adopted an output that its status did not name")
             root, result = await self._members.reconcile(key, root)
             try:
                 if root and not root.metadata.deleting:
@@ -153,14 +163,32 @@ class CompositionReconciler(Reconciler[Composition]):
             except ClusterAway:
                 self._dispatcher.withdraw(key)
                 result |= self._targets.wait(key, root.metadata) if root else DONE
+            result |= await flush(self._latest(key))
             result |= await self._context.slices.collect_garbage(key, self._latest(key))
-        except BaseException:
+        except BaseException as error:
             self._dispatcher.withdraw(key)
+            if isinstance(error, KubeError):
+                with suppress(KubeError):
+                    await flush(self._latest(key))
             raise
         finally:
             # Also after a failure: a composition that cannot even be reconciled is stuck.
             stuck = self._gauges.check_stuck(key, self._latest(key))
         return result | stuck
+
+    async def _adopt_first_output(self, key: Key, composition: Composition) -> bool:
+        """Its resources may exist. A synthesis finds it when it stores its own, and a deletion must ask."""
+        meta, status, slices = composition.metadata, composition.status, self._context.slices
+        if status.current_synthesis or key in self._engine.jobs:
+            return False
+        is_finalizing = meta.deleting and FINALIZER in meta.finalizers
+        first = await slices.read_first(meta) if is_finalizing else slices.cached_first(meta)
+        if first is None or (meta.deleting and not is_finalizing):
+            return False
+        await self._context.status.write(
+            meta, adopted(status, first), Situation(inputs=first.input_revisions)
+        )
+        return True
 
     async def _converge(self, key: Key, composition: Composition) -> Result:
         if (access := self._targets.access(key, composition)).reach is not Reach.OPEN:

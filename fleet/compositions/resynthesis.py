@@ -44,7 +44,7 @@ async def retry_if_unlocked(context: Context, composition: Composition, slices: 
 
 def _may_force(context: Context, composition: Composition, synthesis: Synthesis) -> bool:
     meta = composition.metadata
-    return meta.annotations.get(FORCE) != synthesis.uuid and context.compositions.is_latest(meta)
+    return meta.annotations.get(FORCE) != synthesis.uuid and context.compositions.is_latest(composition)
 
 
 async def _force(context: Context, composition: Composition, synthesis: Synthesis) -> Result:

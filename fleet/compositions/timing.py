@@ -15,6 +15,8 @@ def utc_now() -> datetime:
 class Timing:
     now: Callable[[], datetime] = utc_now
     """The clock that dates syntheses."""
+    quick: float = 1
+    """A synthesis that ends sooner, and would end with its shard, is never recorded as in flight."""
     overdue: float = 3
     """After so long a synthesis may hang, and its Synthesizer must make room for one that has no permit."""
     poll: float = 2

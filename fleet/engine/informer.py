@@ -161,6 +161,11 @@ class Informer(Generic[T]):
         else:
             self.deleted(obj)  # The watch would never report its deletion.
 
+    def amend(self, namespace: str, name: str, record: T) -> None:
+        """Show another record for the state that is cached. The next state is parsed as usual."""
+        old = self._entries[namespace, name]
+        self._replace((namespace, name), old, StoreEntry(old.version, old.partition, record), Source.OWN)
+
     def _in_scope(self, obj: Obj) -> bool:
         meta = obj["metadata"]
         elsewhere = self.kind.namespaced and self._namespace not in ("", meta.get("namespace"))

@@ -1,6 +1,7 @@
 """Takes Fleet's marks and finalizers off every object of a cluster. It changes metadata, and nothing else."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -39,6 +40,16 @@ class Released:
     """Slices whose Secrets are in plain text again."""
     problems: dict[str, str] = field(default_factory=dict)
     """By what could not be listed or patched."""
+
+    @contextmanager
+    def noting(self, subject: object, failure: str = "the server answered {}") -> Iterator[None]:
+        """Makes a refusal a problem, without the server's message: a webhook may quote the object."""
+        try:
+            yield
+        except Unauthorized:
+            raise
+        except ApiError as error:
+            self.problems[str(subject)] = failure.format(f"{error.code} {error.reason}")
 
 
 def unmarking(meta: Meta, traces: Traces) -> Obj:
@@ -82,29 +93,18 @@ async def _release_kind(client: Client, kind: Kind, traces: Traces, outcome: Rel
     async def unmark(meta: Meta) -> None:
         nonlocal released
         key = Key(kind.kind, meta.namespace, meta.name)
-        try:
+        with outcome.noting(key):
             changes = unmarking(meta, traces) if dry_run else await _patch(client, kind, meta, traces)
-        except Unauthorized:
-            raise
-        except ApiError as error:
-            # Not the server's message: an admission webhook may quote the object.
-            outcome.problems[str(key)] = f"the server answered {error.code} {error.reason}"
-            return
-        outcome.problems.pop(str(key), None)
-        if changes:
-            released = True
-            outcome.objects.add((kind, meta.namespace, meta.name))
-        if meta.deleting and "finalizers" in changes:
-            outcome.unblocked.add(key)
+            outcome.problems.pop(str(key), None)
+            if changes:
+                released = True
+                outcome.objects.add((kind, meta.namespace, meta.name))
+            if meta.deleting and "finalizers" in changes:
+                outcome.unblocked.add(key)
 
-    try:
+    # Its CRD may have gone since discovery.
+    with outcome.noting(kind.resource, "cannot be listed ({})"), suppress(NotFound):
         await client.list(kind, collect, metadata_only=True, not_older_than=None)
-    except Unauthorized:
-        raise
-    except NotFound:
-        return False  # Its CRD has gone since discovery.
-    except ApiError as error:
-        outcome.problems[kind.resource] = f"cannot be listed ({error.code} {error.reason})"
     await fan_out(unmark, iter(marked), WIDTH)
     return released
 

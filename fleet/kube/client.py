@@ -119,6 +119,13 @@ class Client:
         other._user = user
         return other
 
+    async def pass_gate(self, kind: Kind, namespace: str, name: str) -> None:
+        """Waits, or raises, as a write to that object would before it is sent. Nothing is sent."""
+        if gate := self._transport.gate:
+            await gate()
+        if veto := VETO.get():
+            veto(self.server, kind, namespace, name)
+
     async def get(self, kind: Kind, namespace: str, name: str, *, metadata_only: bool = False) -> Obj:
         accept = _METADATA if metadata_only else JSON
         call = ApiRequest(

@@ -110,7 +110,7 @@ async def test_a_webhook_that_hangs_holds_up_no_tenant_that_it_spares(tenant, cr
             assert webhook.ended == 0 < webhook.held <= MOST
 
         async def recovered():
-            return all(status["currentSynthesis"].get("ready") for status in await crowd.statuses())
+            return all(status.get("currentSynthesis", {}).get("ready") for status in await crowd.statuses())
 
         await eventually(recovered)
 

@@ -33,7 +33,8 @@ async def test_a_composition_is_applied_repaired_changed_and_removed(tenant):
         await eventually(no_slices)
 
 
-async def test_a_new_composition_costs_six_writes_more_than_its_resources_and_no_read(tenant):
+async def test_a_new_composition_costs_four_writes_more_than_its_resources_and_no_read(tenant):
+    tenant.timing.quick = 600
     async with tenant.shard(cluster=tenant.audited()) as engine:
         await tenant.synthesizer("app", [config_map(name) for name in "abc"])
         await tenant.emit("first", [config_map("starts-the-watch")])
@@ -46,14 +47,32 @@ async def test_a_new_composition_costs_six_writes_more_than_its_resources_and_no
 
     assert [(r.verb, r.resource, r.subresource) for r in await tenant.requests(since)] == [
         ("patch", "compositions", ""),
-        ("update", "compositions", "status"),
         ("create", "resourceslices", ""),
-        ("update", "compositions", "status"),
         *[("patch", "configmaps", "")] * 3,
         ("update", "resourceslices", "status"),
         ("update", "compositions", "status"),
     ]
     assert await tenant.events() == []
+
+
+async def test_a_synthesis_that_changes_nothing_keeps_its_slices_and_costs_one_write(tenant):
+    tenant.timing.quick = 600
+    async with tenant.shard(cluster=tenant.audited()) as engine:
+        await tenant.emit("app", [config_map("a")])
+        first = (await tenant.reaches("app"))["status"]["currentSynthesis"]
+        await idle(engine)
+        since = time.time()
+        for value in "12":
+            await tenant.composition("app", synthesisEnv=[{"name": "UNUSED", "value": value}])
+            last = (await tenant.reaches("app"))["status"]["currentSynthesis"]
+            await idle(engine)
+        made = [(r.verb, r.resource, r.subresource) for r in await tenant.requests(since)]
+        assert made == [("update", "compositions", "status")] * 2
+        assert last["uuid"] != first["uuid"] and last["resourceSlices"] == first["resourceSlices"]
+
+        await tenant.emit("app", [config_map("b")])
+        await tenant.reaches("app")
+        assert await tenant.get("a") is None
 
 
 async def test_an_empty_output_is_ready_at_once_and_needs_no_slice(tenant):

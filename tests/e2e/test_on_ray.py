@@ -62,6 +62,7 @@ async def fills_the_limit_and_keeps_the_rest_waiting(trial):
         for tenant in TENANTS[LIMIT:]:
             await trial.change(tenant)
         await eventually(full, PATIENCE)
+        await eventually(lambda: trial.referee.peak >= LIMIT, PATIENCE)
     await trial.converged()
     assert trial.referee.peak == LIMIT
 

@@ -55,11 +55,12 @@ class Referee:
     def __init__(self, plane, limit):
         self.since = time.time()
         self.peak = 0
-        """The most syntheses that were in flight at once."""
-        self.dispatched = {}
-        """Every synthesis that was seen in flight, with its namespace, by uuid."""
-        self.finished = defaultdict(set)
-        """The uuids of the syntheses that were seen Ready, by namespace."""
+        """The most syntheses that were recorded as in flight at once. A quick one may never be."""
+        self.dispatched = set()
+        """The uuids of the syntheses that were first seen after the referee began."""
+        self.finished = {}
+        """The generation at which one of those was last seen Ready, by namespace and name."""
+        self._earlier = None
         self.owners = defaultdict(list)
         """For each partition, the shards whose Leases recorded it, in order."""
         self._plane = plane
@@ -107,15 +108,17 @@ class Referee:
         await eventually(only_owners_wrote_and_each_in_its_turn, 15)
 
     def _count(self, compositions):
-        flying = 0
-        for (namespace, _), composition in compositions.items():
-            if synthesis := in_flight(composition):
-                flying += 1
-                self.dispatched[synthesis["uuid"]] = (namespace, synthesis)
-            current = composition.get("status", {}).get("currentSynthesis", {})
-            if "ready" in current and current["uuid"] in self.dispatched:
-                self.finished[namespace].add(current["uuid"])
-        self.peak = max(self.peak, flying)
+        currents = {
+            name: each.get("status", {}).get("currentSynthesis") for name, each in compositions.items()
+        }
+        flying = list(filter(None, map(in_flight, compositions.values())))
+        self.peak = max(self.peak, len(flying))
+        if self._earlier is None:
+            self._earlier = {each["uuid"] for each in currents.values() if each}
+        self.dispatched |= {each["uuid"] for each in (*flying, *currents.values()) if each} - self._earlier
+        for name, current in currents.items():
+            if current and "ready" in current and current["uuid"] in self.dispatched:
+                self.finished[name] = current["observedCompositionGeneration"]
 
     def _survey(self, leases):
         claims = {

@@ -44,11 +44,13 @@ _OF = "trial.test/of"
 # One resource keeps its name from version to version and one does not, so that each change removes something.
 _ITEMS = [config_map("%s", {"version": "%s"}, labels={_OF: "trial"})] * 2
 _OUTPUT = json.dumps({"apiVersion": "config.kubernetes.io/v1", "kind": "ResourceList", "items": _ITEMS})
-_SCRIPT = """
+# Each program holds one of as many locks as the limit allows, for exactly as long as it lives.
+_SCRIPT = f"""
+for lock in {" ".join(map(str, range(LIMIT)))} excess; do exec 9> "$0.$lock"; flock -n 9 && break; done
 hold="$0/$COMPOSITION_NAMESPACE" name="$COMPOSITION_NAME"
 if [ -d "$hold" ]; then true > "$hold/$$"; fi
-while [ -d "$hold" ]; do sleep 0.1; done
-sleep 0.05
+while [ -d "$hold" ]; do sleep 0.1 9>&-; done
+sleep 0.05 9>&-
 printf "$1" "$name" "$VERSION" "$name-$VERSION" "$VERSION"
 """
 
@@ -76,6 +78,7 @@ async def trial_on(plane):
                 for tenant in TENANTS:
                     await trial.admit(tenant, _STILL, _CHANGING)
             yield trial
+            assert not trial.has_run_too_many()
 
 
 class Trial:
@@ -83,6 +86,13 @@ class Trial:
         self.client = client
         self.referee = referee
         self._holds = plane.directory / "holds"
+
+    def has_run_too_many(self):
+        """Whether more programs than the limit have run at once, since this was last asked."""
+        with contextlib.suppress(FileNotFoundError):
+            self._holds.with_suffix(".excess").unlink()
+            return True
+        return False
 
     async def publish(self):
         """A new version of the synthesizer, with the same output."""
@@ -104,7 +114,7 @@ class Trial:
             "synthesisEnv": [{"name": "VERSION", "value": uuid.uuid4().hex[:8]}],
         }
         obj = {"apiVersion": COMPOSITION.api_version, "kind": COMPOSITION.kind, "spec": spec}
-        await self.client.apply(
+        return await self.client.apply(
             COMPOSITION, obj | {"metadata": {"namespace": tenant, "name": name}}, manager="test"
         )
 
@@ -124,10 +134,9 @@ class Trial:
         await self.referee.verdict(TENANTS)
 
     async def served(self, tenant):
-        """Waits until a synthesis that begins after now has made one of the tenant's compositions Ready."""
-        known = set(self.referee.dispatched)
-        await self.change(tenant)
-        await eventually(lambda: self.referee.finished[tenant] - known, PATIENCE)
+        """Waits until a synthesis that begins after now has made the tenant's composition Ready."""
+        generation = (await self.change(tenant))["metadata"]["generation"]
+        await eventually(lambda: self.referee.finished.get((tenant, _CHANGING), 0) >= generation, PATIENCE)
 
     @contextlib.asynccontextmanager
     async def mid_synthesis(self, tenant, name="held"):

@@ -34,7 +34,14 @@ class CompositionApplier:
         """`previous` are the slices of the previous synthesis."""
         meta, current = composition.metadata, composition.status.current_synthesis
         stored, inventory = [(s.meta.uid, s.locked) for s in slices], self._context.cluster_of(meta).inventory
-        epoch = (stored, meta.deleting, meta.labels, meta.annotations, ref(inventory))
+        epoch = (
+            current and current.uuid,
+            stored,
+            meta.deleting,
+            meta.labels,
+            meta.annotations,
+            ref(inventory),
+        )
         progress = self._progress.setdefault(key, ApplyProgress(epoch))
         if progress.epoch != epoch:
             progress.epoch, progress.resources = epoch, {}

@@ -121,7 +121,8 @@ async def _as_empty_output(
     context: Context, member: Composition, circumstance: str
 ) -> tuple[DeletionHold, Removal | None, bool]:
     """The last is true if a slice is lost: what that named is unknown, and may be data."""
-    meta, current = member.metadata, member.status.current_synthesis
+    meta = member.metadata
+    current = member.status.current_synthesis or await context.slices.read_first(meta)
     slices = await context.slices.peek(meta, current)
     resources = [r for slice_ in slices for r in slice_.resources if not outlives_composition(r, meta)]
     held = await judge(context, member, [Slice(Meta(), "", tuple(resources), ())], ())

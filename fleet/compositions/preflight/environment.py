@@ -18,6 +18,7 @@ from fleet.compositions.options import Options
 from fleet.compositions.preflight.dry_run_client import DryRunClient
 from fleet.compositions.runners.by_image import RunnerByImage
 from fleet.compositions.slices.store import SliceStore
+from fleet.compositions.status.writer import StatusWriter
 from fleet.engine.apply.cluster import TargetCluster
 from fleet.engine.apply.inventory import Inventory
 from fleet.engine.apply.owner_claims import Claimant
@@ -100,6 +101,7 @@ async def _running(
         engine=engine,
         options=options,
         compositions=stored,
+        status=StatusWriter(stored),
         synthesizers=engine.add(
             Informer(client, SYNTHESIZER, lambda obj, _: parse(obj, Synthesizer), lambda *_: None)
         ),

@@ -106,7 +106,7 @@ class RolloutGate:
         situation = await assess(key, composition, revision.target)
         if revision.live and not revision.target:
             situation = changed(situation, missing_synthesizer="")
-        if not self._context.compositions.is_latest(composition.metadata):
+        if not self._context.compositions.is_latest(composition):
             return None
         return await self._admit(key, composition, revision, situation)
 

@@ -1,10 +1,16 @@
 """Which runner a synthesis gets."""
 
+from fleet.compositions.api import SynthesizerSpec
 from fleet.compositions.helm_protocol import PACKAGE_SCHEME
 from fleet.compositions.runners.exec import ExecRunner
 from fleet.compositions.runners.interface import Printed, Runner, RunnerOptions, RunRequest
 from fleet.compositions.runners.python import SCHEME, PythonRunner
 from fleet.processes.child import REAPER
+
+
+def ends_with_shard(options: RunnerOptions, spec: SynthesizerSpec) -> bool:
+    """Whether the program is a child of the shard, as all are but a Pod's."""
+    return options.runner != "pod" or spec.image.startswith((SCHEME, PACKAGE_SCHEME))
 
 
 class RunnerByImage:

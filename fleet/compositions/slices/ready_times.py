@@ -5,6 +5,7 @@ Eno could never record a deletion.
 """
 
 import re
+from contextlib import suppress
 
 from fleet.compositions.api import SLICE
 from fleet.engine.informer import Name, name_of
@@ -12,7 +13,7 @@ from fleet.engine.partitions import Key
 from fleet.engine.release import WIDTH, Released
 from fleet.engine.tasks import fan_out
 from fleet.kube.client import Client
-from fleet.kube.errors import ApiError, NotFound, Unauthorized
+from fleet.kube.errors import NotFound
 from fleet.kube.kinds import Obj
 
 _FRACTION = re.compile(r"\.\d+")
@@ -30,17 +31,9 @@ async def round_ready_times(client: Client, outcome: Released) -> None:
 
     async def write(each: tuple[Name, Obj]) -> None:
         name, patch = each
-        try:
+        with outcome.noting(Key(SLICE.kind, *name)), suppress(NotFound):
             await client.patch(SLICE, *name, patch, subresource="status")
-        except NotFound:
-            pass
-        except Unauthorized:
-            raise
-        except ApiError as error:
-            outcome.problems[str(Key(SLICE.kind, *name))] = f"the server answered {error.code} {error.reason}"
 
-    try:
+    with suppress(NotFound):  # Compositions were never served here.
         await client.list(SLICE, collect, not_older_than=None)
-    except NotFound:
-        return  # Compositions were never served here.
     await fan_out(write, iter(patches), WIDTH)

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import re
 from collections.abc import Mapping, Sequence
-from hashlib import blake2b
+from contextlib import suppress
 
 import msgspec
 
@@ -24,6 +24,13 @@ from fleet.compositions.api import (
 from fleet.compositions.cached_client import CachedClient, owner_reference, put_status
 from fleet.compositions.options import Options
 from fleet.compositions.slices.compression import PACKING
+from fleet.compositions.slices.first_output import (
+    FIRST_SYNTHESIS,
+    LONGEST,
+    first_name,
+    slice_name,
+    synthesis_in,
+)
 from fleet.compositions.slices.items import needs_compression
 from fleet.compositions.slices.job_outcomes import JobOutcome, annotation
 from fleet.compositions.slices.keyring import Keyring
@@ -58,6 +65,8 @@ def is_needed(slice_: Slice, composition: Composition | None) -> bool:
     meta, status = composition.metadata, composition.status
     if meta.deleting and FINALIZER not in meta.finalizers:
         return False
+    if status.current_synthesis is None and synthesis_in(slice_, meta):
+        return True
     running = in_flight(composition)
     syntheses = (status.current_synthesis, None if slice_.meta.deleting else status.previous_synthesis)
     return (running is not None and running.uuid == slice_.synthesis) or any(
@@ -139,40 +148,66 @@ class SliceStore(PartitionedKind):
                 self._lost.setdefault(key, set()).add(ref.name)
         return found
 
+    def cached_first(self, composition: Meta) -> Synthesis | None:
+        return synthesis_in(self._cache.get(composition.namespace, first_name(composition)), composition)
+
+    async def read_first(self, composition: Meta) -> Synthesis | None:
+        """None proves that a composition without a current synthesis has had nothing applied."""
+        found = await self._client.find(SLICE, composition.namespace, first_name(composition))
+        return synthesis_in(self._take_in(found, None), composition) if found else None
+
     async def create(
         self,
-        composition: Meta,
-        uuid: str,
+        composition: Composition,
+        synthesis: Synthesis,
         entries: Sequence[SliceEntry],
-        annotations: Mapping[str, str] = {},
-        runs: Mapping[str, JobOutcome] = {},
-    ) -> tuple[SliceRef, ...]:
-        """`annotations` are for the first slice. Each gets those of the `runs` whose Job it has."""
-        stem = f"{composition.name[:200].rstrip('.-')}-{blake2b(uuid.encode(), digest_size=5).hexdigest()}"
-        refs = []
-        for index, part in enumerate(
-            cut(await self._seal(composition.namespace, entries, target_on(composition)))
-        ):
-            refs.append(SliceRef(f"{stem}-{index}"))
-            metadata: Obj = {
-                "namespace": composition.namespace,
-                "name": refs[-1].name,
-                "labels": {partitions.LABEL: composition.labels[partitions.LABEL]},
-                "finalizers": [FINALIZER],
-                "ownerReferences": [owner_reference(COMPOSITION, composition)],
-            }
+        annotations: Mapping[str, str],
+        runs: Mapping[str, JobOutcome],
+    ) -> Synthesis:
+        """Returns the synthesis with its slices, or the one whose first output was there before.
+
+        `annotations` are for the first slice. Each gets those of the `runs` whose Job it has.
+        """
+        meta, refs = composition.metadata, []
+        sealed = await self._seal(meta.namespace, entries, target_on(meta))
+        if composition.status.current_synthesis is None:
+            record = msgspec.json.encode(synthesis).decode()
+            if len(record) <= LONGEST and len(next(cut(sealed), ())) == len(sealed) > 0:
+                with suppress(Conflict):
+                    marks = {**annotations, FIRST_SYNTHESIS: record}
+                    ref = await self._create(meta, first_name(meta), synthesis, sealed, marks)
+                    return msgspec.structs.replace(synthesis, resource_slices=(ref,))
+            if first := await self.read_first(meta):
+                return first
+        for index, part in enumerate(cut(sealed)):
             jobs = (
                 parse_resource(unwrapped(e)).digest
                 for e in part
                 if runs and not e.deleted and '"Job"' in e.manifest
             )
-            own = annotation({digest: runs[digest] for digest in jobs if digest in runs})
-            if own := own | dict(annotations if index == 0 else {}):
-                metadata["annotations"] = own
-            spec = msgspec.to_builtins(SliceSpec(synthesis_uuid=uuid, resources=tuple(part)))
-            obj = {"apiVersion": SLICE.api_version, "kind": SLICE.kind, "metadata": metadata, "spec": spec}
-            self._cache.remember(await self._client.create(SLICE, obj))
-        return tuple(refs)
+            marks = annotation({digest: runs[digest] for digest in jobs if digest in runs})
+            marks |= annotations if index == 0 else {}
+            refs.append(
+                await self._create(meta, slice_name(meta, synthesis.uuid, index), synthesis, part, marks)
+            )
+        return msgspec.structs.replace(synthesis, resource_slices=tuple(refs))
+
+    async def _create(
+        self, owner: Meta, name: str, synthesis: Synthesis, entries: Sequence[SliceEntry], annotations: Obj
+    ) -> SliceRef:
+        metadata: Obj = {
+            "namespace": owner.namespace,
+            "name": name,
+            "labels": {partitions.LABEL: owner.labels[partitions.LABEL]},
+            "finalizers": [FINALIZER],
+            "ownerReferences": [owner_reference(COMPOSITION, owner)],
+        }
+        if annotations:
+            metadata["annotations"] = annotations
+        spec = msgspec.to_builtins(SliceSpec(synthesis_uuid=synthesis.uuid, resources=tuple(entries)))
+        obj = {"apiVersion": SLICE.api_version, "kind": SLICE.kind, "metadata": metadata, "spec": spec}
+        self._cache.remember(await self._client.create(SLICE, obj))
+        return SliceRef(name)
 
     async def write_states(self, slice_: Slice, states: tuple[ResourceState, ...]) -> Slice:
         answer = await put_status(self._client, SLICE, slice_.meta, SliceStatus(states))

@@ -1,5 +1,7 @@
 """Stores every sealed Secret in plain text again, for a controller that knows no seals."""
 
+from contextlib import suppress
+
 import msgspec
 
 from fleet.compositions.api import SLICE
@@ -11,8 +13,10 @@ from fleet.engine.partitions import Key
 from fleet.engine.release import WIDTH, Released
 from fleet.engine.tasks import fan_out
 from fleet.kube.client import Client
-from fleet.kube.errors import ApiError, NotFound, Unauthorized
+from fleet.kube.errors import NotFound
 from fleet.kube.kinds import SECRET, Obj
+
+_FAILURE = "cannot be unsealed ({})"
 
 
 async def unseal_slices(client: Client, outcome: Released, *, dry_run: bool) -> None:
@@ -24,27 +28,15 @@ async def unseal_slices(client: Client, outcome: Released, *, dry_run: bool) -> 
             sealed.append(Key(SLICE.kind, slice_.meta.namespace, slice_.meta.name))
 
     async def unseal(key: Key) -> None:
-        try:
+        with outcome.noting(key, _FAILURE):
             if problem := await _unseal(client, key, keys, outcome, dry_run):
                 outcome.problems[str(key)] = problem
-        except Unauthorized:
-            raise
-        except ApiError as error:
-            # Not the server's message: an admission webhook may quote the slice.
-            outcome.problems[str(key)] = f"cannot be unsealed ({error.code} {error.reason})"
 
-    try:
+    with outcome.noting(SLICE.resource, _FAILURE), suppress(NotFound):  # Slices may not be served here.
         await client.list(SLICE, collect, not_older_than=None)
         secrets = await client.items(SECRET, fields=f"metadata.name={NAME}") if sealed else []
-    except Unauthorized:
-        raise
-    except NotFound:
-        return  # Compositions were never served here.
-    except ApiError as error:
-        outcome.problems[SLICE.resource] = f"cannot be unsealed ({error.code} {error.reason})"
-        return
-    keys = tuple(key for secret in secrets for key in keys_in(secret))
-    await fan_out(unseal, iter(sealed), WIDTH)
+        keys = tuple(key for secret in secrets for key in keys_in(secret))
+        await fan_out(unseal, iter(sealed), WIDTH)
 
 
 async def _unseal(client: Client, key: Key, keys: Keys, outcome: Released, dry_run: bool) -> str:

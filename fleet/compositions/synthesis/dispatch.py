@@ -19,13 +19,16 @@ from fleet.compositions.api import (
     was_interrupted,
 )
 from fleet.compositions.context import Context
+from fleet.compositions.runners.by_image import ends_with_shard
 from fleet.compositions.status.phase import Situation
+from fleet.compositions.status.writer import DISPATCH_SECONDS
 from fleet.compositions.synthesis.feedback_loops import FeedbackLoops
 from fleet.compositions.synthesis.run import SynthesisRun
 from fleet.compositions.synthesis.scheduling import (
     Reason,
     TargetRevision,
     decide,
+    needs_record,
     new_synthesis,
     retry_at,
     rollout_order,
@@ -34,9 +37,6 @@ from fleet.compositions.tallies import ROLLOUT
 from fleet.engine.partitions import Key, partition_on
 from fleet.engine.reconcile import DONE, Result, done, requeue_after
 from fleet.kube.errors import KubeError
-
-DISPATCH_SECONDS = 2
-"""The server drops a dispatch that it has not stored by then, so a dead shard's cannot land later."""
 
 
 @dataclass(slots=True)
@@ -226,8 +226,14 @@ class Dispatcher:
         if revision.moves or revision.joins:  # What failed before was another version.
             synthesis = replace(synthesis, deferred=synthesis.deferred and not revision.moves, attempts=1)
         status = replace(composition.status, in_flight_synthesis=synthesis)
+        dispatched, writer = None, self._context.status
+        may_be_quick = self._timing.quick and ends_with_shard(self._context.options.runners, target.spec)
+        if may_be_quick and not needs_record(composition, revision, reason):
+            # No program starts on a shard that could not have recorded it.
+            await self._engine.client.pass_gate(COMPOSITION, meta.namespace, meta.name)
+            dispatched = writer.postpone(composition, status, situation)
         try:
-            dispatched = await self._context.status.write(meta, status, situation, timeout=DISPATCH_SECONDS)
+            dispatched = dispatched or await writer.write(meta, status, situation, timeout=DISPATCH_SECONDS)
         except BaseException as error:
             if not isinstance(error, KubeError) or error.may_have_landed:
                 self._start(

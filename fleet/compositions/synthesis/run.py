@@ -17,6 +17,7 @@ from fleet.compositions.api import (
     Composition,
     CompositionStatus,
     InputRevision,
+    SliceRef,
     Synthesis,
     SynthesisResult,
     Synthesizer,
@@ -31,6 +32,7 @@ from fleet.compositions.errors import SynthesisFailed
 from fleet.compositions.helm_protocol import HOOK
 from fleet.compositions.inputs.revisions import revision_of
 from fleet.compositions.inputs.tracker import NotAllowed
+from fleet.compositions.slices.first_output import first_name
 from fleet.compositions.slices.items import Item
 from fleet.compositions.slices.job_outcomes import runs_so_far
 from fleet.compositions.slices.model import Identity, Slice
@@ -40,6 +42,7 @@ from fleet.compositions.synthesis.hooks import first_progress
 from fleet.compositions.synthesis.resourcelist import Output
 from fleet.compositions.synthesis.synthesize import InputsNotReady, request_for, synthesize, timed_out
 from fleet.compositions.synthesis.tombstones import with_tombstones
+from fleet.compositions.synthesis.unchanged import as_ready_as, keeps_slices
 from fleet.compositions.target_name import results_for
 from fleet.engine.apply.liveness import ClusterAway
 from fleet.engine.lost_namespaces import is_root_gone
@@ -76,7 +79,7 @@ class Produced(NamedTuple):
 
 
 class SynthesisRun:
-    """Holds a permit, and returns it only when the stored status shows that the synthesis is over.
+    """Holds a permit, and returns it only when the synthesis is over and no stored status says otherwise.
 
     Without a `target` nothing runs: the synthesis is a predecessor's, or its dispatch got no answer.
     """
@@ -171,6 +174,21 @@ class SynthesisRun:
             old.append(await lost_slices.stand_in(context, composition, old))
         results = produced.output.results + results_for(meta)
         done = replace(self._synthesis, results=results, input_revisions=produced.revisions)
+        self._situation = changed(self._situation, inputs=produced.revisions, apply_error="")
+        if current and keeps_slices(composition, old, items, target.metadata.name):
+            done = replace(done, synthesized=self._now(), resource_slices=current.resource_slices)
+        else:
+            done = await self._create_slices(target, produced, old, done)
+        await self._make_current(done)
+        dropped = composition.status.previous_synthesis
+        if dropped and current and dropped.resource_slices != current.resource_slices:
+            context.slices.retire(meta.namespace, dropped)
+
+    async def _create_slices(
+        self, target: Synthesizer, produced: Produced, old: Sequence[Slice], done: Synthesis
+    ) -> Synthesis:
+        context, composition, items = self._context, self._composition, produced.output.items
+        meta, current = composition.metadata, composition.status.current_synthesis
         approved = await self._pass_brake(target, old, items, done)
         entries, history = with_tombstones(
             current,
@@ -188,13 +206,9 @@ class SynthesisRun:
                 composition, old, done, items, takes_over=produced.takes_over, is_undo=undo
             )
             annotations |= hooks.annotations()
-        refs = await context.slices.create(meta, self._synthesis.uuid, entries, annotations, runs_so_far(old))
-        now = self._now()
-        done = replace(done, synthesized=now, resource_slices=refs)
-        done = done if refs else progressed(done, (), now)
-        self._situation = changed(self._situation, inputs=produced.revisions, apply_error="")
-        await self._make_current(done)
-        context.slices.retire(meta.namespace, self._composition.status.previous_synthesis)
+        done = replace(done, synthesized=(now := self._now()))
+        done = await context.slices.create(composition, done, entries, annotations, runs_so_far(old))
+        return done if done.resource_slices else progressed(done, (), now)
 
     async def _pass_brake(
         self, target: Synthesizer, old: Sequence[Slice], items: Sequence[Item], done: Synthesis
@@ -214,15 +228,24 @@ class SynthesisRun:
         def complete(status: CompositionStatus) -> CompositionStatus:
             previous = status.current_synthesis
             return replace(
-                status, in_flight_synthesis=None, current_synthesis=done, previous_synthesis=previous
+                status,
+                in_flight_synthesis=None,
+                current_synthesis=as_ready_as(previous, done),
+                previous_synthesis=previous,
             )
 
+        writer, meta = self._context.status, self._composition.metadata
+        # Its slice tells of it, and no stored status shows it in flight.
+        can_wait = done.resource_slices == (SliceRef(first_name(meta)),) and writer.is_postponed(meta)
+        can_wait &= self._composition.status.current_synthesis is None
         composition = self._context.compositions.cache.get(self._key.namespace, self._key.name)
         while (
             composition
             and self._is_in_flight(composition)
             and not (self._interrupted or composition.metadata.deleting)
         ):
+            if can_wait and writer.postpone(composition, complete(composition.status), self._situation):
+                return None
             with suppress(Conflict):
                 return await self._write(composition, complete)
             composition = await self._read()
@@ -267,10 +290,12 @@ class SynthesisRun:
     def _dispatch_may_land(self, composition: Composition) -> bool:
         """An unanswered dispatch can still land on the version that it names. Any write rules that out."""
         untouched = composition.metadata.resource_version == self._composition.metadata.resource_version
+        untouched &= composition.status.current_synthesis == self._composition.status.current_synthesis
         return untouched and self._clock() < self._started + CAN_LAND_SECONDS
 
     async def _read(self) -> Composition | None:
-        return await self._context.compositions.read(self._key.namespace, self._key.name)
+        read = await self._context.compositions.read(self._key.namespace, self._key.name)
+        return read and self._context.status.as_shown(read)
 
     async def _write(
         self, composition: Composition, change: Callable[[CompositionStatus], CompositionStatus]

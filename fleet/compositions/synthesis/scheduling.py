@@ -163,6 +163,12 @@ def retry_at(composition: Composition) -> datetime | None:
     return flight.canceled + timedelta(seconds=RETRY.after(flight.attempts))
 
 
+def needs_record(composition: Composition, revision: TargetRevision, reason: Reason) -> bool:
+    """Whether a successor would miss the dispatch: the cooldown, the waves and the back-off rest on it."""
+    is_retry = composition.status.in_flight_synthesis is not None
+    return reason.deferred or revision.moves or revision.joins or is_retry
+
+
 def rollout_order(reason: Reason, composition: Composition, target: Synthesizer) -> int:
     """Repeatable, and different for each rollout, so that no tenant is always first."""
     text = f"{target.metadata.uid}/{target.metadata.generation}/{composition.metadata.uid}"

@@ -178,6 +178,7 @@ async def test_no_deferred_synthesis_starts_from_an_outdated_view_of_its_synthes
 
 
 async def test_a_dispatch_whose_answer_is_lost_keeps_its_permit_until_it_is_cancelled(tenant, tmp_path):
+    tenant.timing.quick = 0
     async with Relay(tenant.plane, tmp_path) as relay, tenant.shard(cluster=relay.cluster) as engine:
         replace = engine.client.replace
 
@@ -208,6 +209,7 @@ async def test_a_dispatch_whose_answer_is_lost_keeps_its_permit_until_it_is_canc
 
 
 async def test_a_dispatch_that_is_still_on_its_way_can_no_longer_land_when_its_permit_returns(tenant):
+    tenant.timing.quick = 0
     async with tenant.shard(limiter=generous_limiter(most=0)) as engine:
         permits, delayed = engine.limiter.limit(SYNTHESES), []
         await tenant.emit("app", [])
@@ -226,7 +228,9 @@ async def test_a_dispatch_that_is_still_on_its_way_can_no_longer_land_when_its_p
             await delayed[0]()
 
 
-async def test_a_completion_whose_answer_is_lost_is_no_failure(tenant, caplog):
+@pytest.mark.parametrize("quick", [0, 600])
+async def test_a_completion_whose_answer_is_lost_is_no_failure(tenant, caplog, quick):
+    tenant.timing.quick = quick
     async with tenant.shard() as engine:
         replace = engine.client.replace
 

@@ -37,6 +37,7 @@ async def force(tenant, _, uuid):
 
 async def overtaken_twice(tenant, engine, gate, change):
     """Returns the uuid of the second synthesis, once the shard has dealt with the change during it."""
+    tenant.timing.quick = 0
     await tenant.put(config_map("in"))
     starts = gate.with_name("starts")
     command = ["sh", "-c", 'echo >> "$0"; exec "$@"', str(starts), *gated([config_map("out")], gate)]

@@ -1,6 +1,7 @@
 """The stored state, and the checks of the promises at every change to it."""
 
 import asyncio
+import contextlib
 import math
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -72,6 +73,8 @@ class Server:
         self.roots = []
         self.watchers = []
         self.dispatches = []
+        """When each program began, and in which process."""
+        self._programs = {}
         self.peak = 0
         self._loop = loop
         self._random = random
@@ -136,9 +139,21 @@ class Server:
             watcher(root, composition)
         return composition
 
+    @contextlib.contextmanager
+    def program(self, process, seconds):
+        """It dies with its shard, and runs on while that is frozen."""
+        now, token = self._loop.time(), object()
+        self.dispatches.append((now, process.identity))
+        self._programs[token] = (process, now + seconds)
+        running = sum(now < end and not parent.dead for parent, end in self._programs.values())
+        self.require(running <= self._limit, f"global limit: {running} programs run")
+        try:
+            yield
+        finally:
+            del self._programs[token]
+
     def _dispatched(self, root):
         now = self._loop.time()
-        self.dispatches.append((now, root.key))
         flying = sum(bool(each.in_flight) for each in self.roots)
         self.peak = max(self.peak, flying)
         self.require(flying <= self._limit, f"global limit: {flying} in flight")

@@ -99,6 +99,7 @@ def weather(seed):
         world.machines = random.choice([1, 3])
         world.listing = (0, random.choice([0.1, 3]))
         world.durations = [0.1, 0.5, 3, 8]
+        world.runner = random.choice(["exec", "pod"])
         world.lingering = [0.01, 0.01, 25]
         for _ in range(random.choice([1, 2])):
             storm.start_driver()

@@ -10,7 +10,7 @@ import numpy as np
 
 from fleet.compositions.api import Ref, Synthesizer, SynthesizerSpec
 from fleet.compositions.options import Options
-from fleet.compositions.runners.interface import Printed
+from fleet.compositions.runners.interface import Printed, RunnerOptions
 from fleet.compositions.status.phase import Situation
 from fleet.compositions.status.writer import StatusWriter
 from fleet.compositions.synthesis.dispatch import Dispatcher
@@ -42,6 +42,10 @@ def nothing(*_):
     pass
 
 
+async def _no_slices(composition, synthesis, *_):
+    return synthesis
+
+
 class SimWork:
     def __init__(self, world, name, process, limiter, gate):
         self.name = name
@@ -69,23 +73,30 @@ class SimWork:
             jobs=self._jobs,
             start=partial(self._jobs.start, charge=nothing),
             settings=DEFAULTS,
-            client=SimpleNamespace(find=answering(_SYNTHESIZER_AS_STORED)),
+            client=SimpleNamespace(find=answering(_SYNTHESIZER_AS_STORED), pass_gate=self._pass_gate),
             events=SimpleNamespace(emit=nothing),
             pauses=SimpleNamespace(of=nothing, guarding=contextlib.nullcontext),
         )
-        cache = SimpleNamespace(get=lambda *name: self._cache.get(self._roots[name]))
-        compositions = SimpleNamespace(cache=cache, read=self._read, write_status=self._write_status)
+        cache = SimpleNamespace(get=lambda *name: self._cache.get(self._roots[name]), amend=self._amend)
+        compositions = SimpleNamespace(
+            cache=cache,
+            read=self._read,
+            write_status=self._write_status,
+            is_latest=lambda seen: cache.get(seen.metadata.namespace, seen.metadata.name) == seen,
+            storable=lambda status: status,
+        )
+        self._status = StatusWriter(compositions)
         timing = Timing(now=lambda: datetime.fromtimestamp(self._world.loop.wall(), UTC))
         return SimpleNamespace(
             engine=engine,
-            options=Options(runners=None, timing=timing),
+            options=Options(runners=RunnerOptions(runner=self._world.runner), timing=timing),
             permits=self._limiter.limit(SYNTHESES),
             compositions=compositions,
-            status=StatusWriter(compositions),
+            status=self._status,
             release=lambda _: SimpleNamespace(results=tuple, takes_over=False),
             inputs=SimpleNamespace(read=self._read_inputs),
             runner=SimpleNamespace(run=self._run_synthesizer),
-            slices=SimpleNamespace(of=answering([]), create=answering(()), retire=nothing),
+            slices=SimpleNamespace(of=answering([]), create=_no_slices, retire=nothing),
             identify=nothing,
             targets=SimpleNamespace(applier_if_any=nothing),
         )
@@ -145,6 +156,7 @@ class SimWork:
                     task.cancel()
             await asyncio.sleep(0.1)
         for root in leaving:
+            self._status.forget(root.composition.metadata)
             self._dispatcher.observe(root.key, self._cache.pop(root), None)
         self.active -= partitions
 
@@ -174,9 +186,13 @@ class SimWork:
     def _remember(self, root, new):
         old = self._cache.get(root)
         if old is None or int(old.metadata.resource_version) < int(new.metadata.resource_version):
-            self._cache[root] = new
-            self._dispatcher.observe(root.key, old, new)
+            self._amend(root.key.namespace, root.key.name, self._status.as_shown(new))
         return new
+
+    def _amend(self, namespace, name, new):
+        root = self._roots[namespace, name]
+        old, self._cache[root] = self._cache.get(root), new
+        self._dispatcher.observe(root.key, old, new)
 
     async def _reconcile(self, key, priority):
         root = self._roots[key.namespace, key.name]
@@ -186,7 +202,8 @@ class SimWork:
         synthesizer, situation = _SYNTHESIZERS[root.deferred], Situation(inputs=self._inputs[root])
         try:
             revision = TargetRevision(synthesizer, synthesizer)
-            return (await self._dispatcher.consider(key, self._cache[root], revision, situation)).result
+            result = (await self._dispatcher.consider(key, self._cache[root], revision, situation)).result
+            return result | await self._status.flush(self._cache.get(root), Timing().quick)
         except BaseException as error:
             self._dispatcher.withdraw(key)
             if not isinstance(error, KubeError | asyncio.CancelledError):
@@ -199,10 +216,13 @@ class SimWork:
         root = self._roots[name]
         return self._remember(root, await self._server.call(self.process, lambda: root.composition, 1))
 
+    async def _pass_gate(self, kind, *name):
+        await self._gate()
+        self._world.claim(self, {self._roots[name].partition})
+
     async def _write_status(self, meta, status, *, timeout=None):
         root = self._roots[meta.namespace, meta.name]
-        await self._gate()
-        self._world.claim(self, {root.partition})
+        await self._pass_gate(None, meta.namespace, meta.name)
         write = partial(self._server.write_status, root, int(meta.resource_version), status)
         return self._remember(root, await self._server.call(self.process, write, timeout or 20))
 
@@ -211,7 +231,9 @@ class SimWork:
         return [("input", {"metadata": {"resourceVersion": str(root.input)}})]
 
     async def _run_synthesizer(self, request):
-        await asyncio.sleep(self._world.random.choice(self._world.durations))
+        seconds = self._world.random.choice(self._world.durations)
+        with self._server.program(self.process, seconds):
+            await asyncio.sleep(seconds)
         return _NO_OUTPUT
 
     async def _insist(self, act):

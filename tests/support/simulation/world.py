@@ -149,6 +149,7 @@ class World:
         self.listing = (0, 0.5)
         """The least and the most seconds that a gain takes."""
         self.durations = [0.1]
+        self.runner = "exec"
         self.lingering = [0.01]
         """How long an actor may outlive its driver."""
         self.numbers = count(1)

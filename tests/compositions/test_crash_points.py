@@ -1,0 +1,111 @@
+"""A shard dies after each write of a synthesis, and its successor finds whatever has happened meanwhile."""
+
+import json
+from collections import Counter
+from itertools import product
+
+from fleet.compositions.api import COMPOSITION, SLICE
+from fleet.compositions.slices.adoption import adopt_first_outputs
+from fleet.engine.release import Released
+from fleet.kube.client import Client
+from fleet.kube.errors import Unreachable
+from fleet.kube.kinds import CONFIG_MAP
+from support.tenant import config_map, idle
+from support.waiting import eventually
+
+# One resource keeps its name from version to version, and one does not.
+_OUTPUT = {"apiVersion": "config.kubernetes.io/v1", "kind": "ResourceList"}
+_OUTPUT["items"] = [config_map("%s", {"version": "%s"})] * 2
+_SCRIPT = 'printf "$0" "$COMPOSITION_NAME" "$VERSION" "$COMPOSITION_NAME.$VERSION" "$VERSION"'
+MEANWHILE = ("nothing", "edited", "deleted")
+
+
+async def publish(tenant):
+    tenant.timing.quick = 600
+    await tenant.synthesizer("app", command=["sh", "-c", _SCRIPT, json.dumps(_OUTPUT)])
+
+
+async def edit(tenant, name, version):
+    await tenant.composition(name, "app", synthesisEnv=[{"name": "VERSION", "value": version}])
+
+
+async def crash(tenant, names, version):
+    """Each composition's name begins with the number of writes that it gets."""
+    written, refused = Counter(), set()
+
+    async def change(client, call, kind, namespace, name):
+        owner = next((each for each in names if name.startswith(each)), None)
+        if owner and kind in (COMPOSITION, SLICE, CONFIG_MAP):
+            if written[owner] == int(owner[0]):
+                refused.add(owner)
+                raise Unreachable("the shard is dead", sent=False)
+            written[owner] += 1
+        return await Client._change(client, call, kind, namespace, name)
+
+    tenant.interceptors["_change"] = change
+    async with tenant.shard():
+        for name in names:
+            await edit(tenant, name, version)
+        await eventually(lambda: refused == set(names))
+    del tenant.interceptors["_change"]
+
+
+async def recover(tenant, names, version):
+    wanted = {}
+    for name in names:
+        if name.endswith("deleted"):
+            await tenant.delete(name)
+        else:
+            wanted[name] = "last" if name.endswith("edited") else version
+            await edit(tenant, name, wanted[name])
+
+    async def only_the_named_slices():
+        statuses = [await tenant.status(name) for name in wanted]
+        syntheses = [
+            s.get(which, {}) for s in statuses for which in ("currentSynthesis", "previousSynthesis")
+        ]
+        named = {ref["name"] for synthesis in syntheses for ref in synthesis.get("resourceSlices", ())}
+        assert {each["metadata"]["name"] for each in await tenant.slices()} == named
+        return True
+
+    async with tenant.shard():
+        for name in names:
+            await (tenant.reaches(name) if name in wanted else tenant.gone(name, COMPOSITION))
+        await eventually(only_the_named_slices)
+    found = await tenant.client.items(CONFIG_MAP, namespace=tenant.namespace)
+    assert {
+        each["metadata"]["name"]: each["data"]["version"] for each in found if "version" in each["data"]
+    } == {each: version for name, version in wanted.items() for each in (name, f"{name}.{version}")}
+
+
+async def test_nothing_is_lost_or_left_after_a_crash_in_the_first_synthesis(tenant):
+    # The label, the slice, two resources, the slice's status and the composition's.
+    names = [f"{writes}-{what}" for writes, what in product(range(6), MEANWHILE)]
+    await publish(tenant)
+    await crash(tenant, names, "first")
+    assert await tenant.get("4-deleted.first") and await tenant.status("4-deleted") == {}
+    await recover(tenant, names, "first")
+
+
+async def test_nothing_is_lost_or_left_after_a_crash_in_a_later_synthesis(tenant):
+    # The slice, the status that names it, two resources, a removal and the slice's status.
+    names = [f"{writes}-{what}" for writes, what in product(range(7), MEANWHILE)]
+    await publish(tenant)
+    async with tenant.shard() as engine:
+        for name in names:
+            await edit(tenant, name, "first")
+        for name in names:
+            await tenant.reaches(name)
+        await idle(engine)
+    await crash(tenant, names, "second")
+    await recover(tenant, names, "second")
+
+
+async def test_a_release_names_a_first_output_for_a_controller_that_would_not_look_for_it(tenant):
+    await publish(tenant)
+    await crash(tenant, ["3-applied"], "first")
+    await adopt_first_outputs(tenant.client, Released())
+    current = (await tenant.status("3-applied"))["currentSynthesis"]
+    (slice_,) = await tenant.slices()
+    assert current["resourceSlices"] == [{"name": slice_["metadata"]["name"]}]
+    assert current["uuid"] == slice_["spec"]["synthesisUUID"]
