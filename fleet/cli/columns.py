@@ -5,14 +5,18 @@ from collections.abc import Iterator, Sequence
 from fleet.logs import printable
 
 
-def columns(header: Sequence[str], rows: Sequence[Sequence[object]]) -> Iterator[str]:
-    """The lines of a table of names and their figures, and an empty one. Nothing if there are no rows."""
+def columns(header: Sequence[str], rows: Sequence[Sequence[object]], words: int = 1) -> Iterator[str]:
+    """The lines of a table of names and their figures, and an empty one. Nothing if there are no rows.
+
+    The first `words` columns are flush left.
+    """
     if not rows:
         return
     cells = [header, *([printable(str(value)) for value in row] for row in rows)]
-    first, *widths = (min(max(map(len, column)), 63) for column in zip(*cells, strict=True))
-    for name, *figures in cells:
-        yield "  ".join([name.ljust(first), *map(str.rjust, figures, widths)])
+    widths = [min(max(map(len, column)), 63) for column in zip(*cells, strict=True)]
+    for row in cells:
+        left, right = map(str.ljust, row[:words], widths), map(str.rjust, row[words:], widths[words:])
+        yield "  ".join([*left, *right]).rstrip()
     yield ""
 
 

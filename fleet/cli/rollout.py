@@ -4,12 +4,15 @@ import asyncio
 import json
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
+from datetime import UTC
 from typing import Annotated, Any, TypeVar
 
+import msgspec
 import typer
 
 from actors.leases import FleetLeases, read_fleet
 from fleet.cli import approve
+from fleet.cli.columns import columns
 from fleet.cli.composition_status import wave_counts
 from fleet.cli.flags import ClusterFlags, OutputFlag, flag, namespace_name
 from fleet.cli.overview import cannot_work
@@ -17,11 +20,13 @@ from fleet.cli.signature import flattened
 from fleet.cli.subjects import advising, synthesizer_named
 from fleet.compositions.rollouts import commands
 from fleet.compositions.rollouts.commands import LiveRollout
+from fleet.compositions.rollouts.history import describe_change
 from fleet.compositions.rollouts.messages import describe_rollout
-from fleet.compositions.rollouts.record import State
+from fleet.compositions.rollouts.record import Change, State
 from fleet.compositions.rollouts.settings import settings_of
 from fleet.errors import UserError
 from fleet.kube.client import Client
+from fleet.kube.duration import format_roughly
 from fleet.logs import printable
 
 T = TypeVar("T")
@@ -75,6 +80,39 @@ def _status(
             await asyncio.sleep(REFRESH_SECONDS)
 
     raise typer.Exit(1 if subject.run(follow) == State.HALTED else 0)
+
+
+@command.command("history")
+@flattened
+def _history(subject: Subject, output: OutputFlag = "text") -> None:
+    """List the last 20 changes: when each began, what it changed, and what became of it."""
+
+    async def look_up(client: Client, namespace: str, name: str) -> LiveRollout:
+        return await _look_up(client, namespace, name, await read_fleet(client, namespace))
+
+    found = subject.run(look_up)
+    good = found.rollout.last_good.generation if found.rollout.last_good else None
+    if output == "json":
+        changes = [msgspec.to_builtins(msgspec.structs.asdict(change)) for change in found.history]
+        print(
+            json.dumps({"synthesizer": found.live.metadata.name, "good": good, "changes": changes}, indent=2)
+        )
+        return
+    header = ("GENERATION", "STATE", "STARTED", "TOOK", "IMAGE", "CHANGE")
+    print("\n".join(columns(header, [_row(change) for change in found.history], words=len(header))))
+    print("Last good version:", f"generation {good}" if good else "none is on record")
+
+
+def _row(change: Change) -> list[object]:
+    started, ended = change.started, change.ended
+    return [
+        change.generation,
+        change.state,
+        f"{started.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}" if started else "-",
+        format_roughly((ended - started).total_seconds()) if started and ended else "-",
+        change.image or "-",
+        describe_change(change),
+    ]
 
 
 @command.command("pause")

@@ -1,15 +1,20 @@
 """What an operator can do to a rollout. It needs no running Fleet."""
 
 from collections.abc import Callable
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from fleet.compositions.api import SYNTHESIZER, Synthesizer, parse
+from fleet.compositions.rollouts.history import updated, with_history
 from fleet.compositions.rollouts.order import EVERYBODY
 from fleet.compositions.rollouts.record import (
+    UNDONE,
+    Change,
     Rollout,
+    State,
     StoredRollout,
     is_record,
     read_record,
@@ -25,7 +30,6 @@ from fleet.kube.errors import Conflict
 from fleet.kube.kinds import CONFIG_MAP
 
 ATTEMPTS = 20
-UNDONE = "an undo has begun; if this lasts, run it again"
 
 
 class LiveRollout(NamedTuple):
@@ -34,6 +38,13 @@ class LiveRollout(NamedTuple):
     """None for a Synthesizer with the default waves that has had no rollout."""
     rollout: Rollout
     """As it is with the latest edit, which the record may still lack."""
+
+    @property
+    def history(self) -> tuple[Change, ...]:
+        """The oldest first. The live generation is always in it."""
+        if self.stored:
+            return updated(self.stored.history, self.rollout, None)
+        return (Change(self.live.metadata.generation, self.live.spec.image, State.COMPLETE.value),)
 
 
 async def look_up(client: Client, namespace: str, name: str) -> LiveRollout:
@@ -150,7 +161,8 @@ async def _amend(
             stored = stored._replace(resource_version=void["metadata"]["resourceVersion"])
         try:
             if found.stored or rollout != found.rollout:
-                await write_record(client, namespace, stored._replace(rollout=rollout))
+                amended = with_history(stored._replace(rollout=rollout), datetime.now(UTC))
+                await write_record(client, namespace, amended)
         except Conflict:
             continue
         return found._replace(rollout=rollout)

@@ -17,6 +17,8 @@ LABEL: Final = "fleet.reconciler/rollout-record"
 FORMAT: Final = "1"
 NOBODY: Final = -1
 """The cut-off before the first wave."""
+UNDONE: Final = "an undo has begun; if this lasts, run it again"
+"""The halt with which an undo starts."""
 
 _PREFIX: Final = "fleet-rollout-"
 _LONGEST_NAME: Final = 253
@@ -132,6 +134,22 @@ class Rollout(Record, frozen=True):
         return next((version for version in self.versions if version.generation == generation), None)
 
 
+class Change(Record, frozen=True):
+    """One entry of the history: a generation, or a change of an input under it."""
+
+    generation: int
+    image: str = ""
+    state: str = ""
+    """That of the rollout while it lasts, and then Complete, Superseded or Undone."""
+    started: datetime | None = None
+    ended: datetime | None = None
+    fields: tuple[str, ...] = ()
+    """Those in which the spec differs from the good version before it."""
+    input: str = ""
+    restores: int = 0
+    halt: str = ""
+
+
 class StoredRollout(NamedTuple):
     """A record as it was read."""
 
@@ -139,6 +157,7 @@ class StoredRollout(NamedTuple):
     resource_version: str
     rollout: Rollout | None
     """None if it is damaged, or in a format that this version of Fleet does not know."""
+    history: tuple[Change, ...] = ()
 
     def of(self, live: Synthesizer) -> Rollout | None:
         """What was recorded of an earlier Synthesizer of that name does not count."""
@@ -168,7 +187,11 @@ def parse_record(obj: Obj) -> StoredRollout:
         rollout = msgspec.json.decode(data.get("rollout", ""), type=Rollout) if known else None
     except msgspec.DecodeError:
         rollout = None
-    return StoredRollout(synthesizer, meta["resourceVersion"], rollout)
+    try:
+        history = msgspec.json.decode(data.get("history", "[]"), type=tuple[Change, ...])
+    except msgspec.DecodeError:
+        history = ()  # Nothing is decided by it, so it holds no change.
+    return StoredRollout(synthesizer, meta["resourceVersion"], rollout, history)
 
 
 def record_object(namespace: str, stored: StoredRollout) -> Obj:
@@ -183,6 +206,7 @@ def record_object(namespace: str, stored: StoredRollout) -> Obj:
             "format": FORMAT,
             "synthesizer": stored.synthesizer,
             "rollout": msgspec.json.format(msgspec.json.encode(stored.rollout)).decode(),
+            "history": msgspec.json.encode(stored.history).decode(),
         },
     }
 

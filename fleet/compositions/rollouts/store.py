@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import UTC, datetime
 
 import msgspec
 
 from fleet.compositions.api import SYNTHESIZER, Synthesizer
+from fleet.compositions.rollouts.history import with_history
 from fleet.compositions.rollouts.record import (
     LABEL,
     Rollout,
@@ -75,6 +77,7 @@ class RolloutStore:
             await self.write(StoredRollout(name, "", rollout))
 
     async def write(self, stored: StoredRollout) -> None:
+        stored = with_history(stored, datetime.now(UTC))
         self._informer.remember(await write_record(self._client, self._namespace, stored))
 
     async def discard(self, stored: StoredRollout) -> bool:
