@@ -22,12 +22,18 @@ ObjectNamespace = Annotated[
 ]
 
 
+_SHORT_KINDS = {"set": "compositionset", "sets": "compositionset"}
+
+
+def kind_named(text: str) -> str:
+    return _SHORT_KINDS.get(text.lower(), text)
+
+
 def parse_subject(text: str, namespace: str | None) -> Key:
     kind, _, name = text.strip().partition("/")
     if not kind or name in ("", ".", "..") or "/" in name or "%" in name:
         raise UserError(f"name the object as KIND/NAME, such as composition/web, not {text[:80]!r}")
-    kind = "compositionset" if kind.lower() == "set" else kind
-    return Key(kind, namespace_name("--namespace", namespace) if namespace else "", name)
+    return Key(kind_named(kind), namespace_name("--namespace", namespace) if namespace else "", name)
 
 
 def synthesizer_named(text: str) -> str | None:

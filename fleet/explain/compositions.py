@@ -73,10 +73,10 @@ async def _follow(inquiry: Inquiry, key: Key, blocker: Blocker) -> list[Finding]
     if blocker.reason in ("DependencyNotFound", "NotInSharedNamespaces"):
         return []
     found = await inquiry.home.client.find(COMPOSITION, key.namespace, key.name)
-    return await _once(inquiry, parse(found, Composition)) if found else []
+    return await explain_once(inquiry, parse(found, Composition)) if found else []
 
 
-async def _once(inquiry: Inquiry, composition: Composition) -> list[Finding]:
+async def explain_once(inquiry: Inquiry, composition: Composition) -> list[Finding]:
     if composition.metadata.uid in inquiry.visited or len(inquiry.visited) >= MOST_COMPOSITIONS:
         return []
     return await explain_composition(inquiry, composition)
@@ -107,7 +107,7 @@ async def explain_symphony(inquiry: Inquiry, symphony: Symphony) -> list[Finding
     for composition in behind[:MOST_SHOWN]:
         aside = " (optional)" if composition.spec.synthesizer.name in optional and not meta.deleting else ""
         message = f"Composition {composition.metadata.name}{aside} is {stored_phase(composition)}"
-        findings.append(Finding(Cause.VARIATION, message, await _once(inquiry, composition)))
+        findings.append(Finding(Cause.VARIATION, message, await explain_once(inquiry, composition)))
     findings = abridged(findings, len(behind), "compositions")
     if meta.deleting:
         return findings + held_by("it", meta, (f for f in meta.finalizers if f != FINALIZER or not findings))

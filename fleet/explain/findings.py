@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from enum import StrEnum
-from typing import Final
+from typing import Final, NamedTuple
 
 import msgspec
 
@@ -40,6 +40,8 @@ class Cause(StrEnum):
     EARLIER_GROUP = "EarlierGroup"
     FINALIZER = "Finalizer"
     VARIATION = "Variation"
+    COMPOSITION = "Composition"
+    OWNER = "Owner"
     CONDITION = "Condition"
     WARNING = "Warning"
     WORKLOAD = "Workload"
@@ -55,6 +57,19 @@ class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
     because: Sequence["Finding"] = ()
     values: dict[str, str] = {}
     """What was seen, such as the fields that a readiness check reads."""
+
+
+class Explanation(NamedTuple):
+    state: str
+    ready: bool | None
+    causes: Sequence[Finding]
+    compositions: dict[str, int] | None = None
+    """By status, for what stands for many."""
+
+    def after(self, *causes: Finding, state: str = "") -> "Explanation":
+        """With these causes first. A `state` is one in which it is not ready."""
+        ready = False if state else self.ready
+        return self._replace(state=state or self.state, ready=ready, causes=[*causes, *self.causes])
 
 
 def abridged(findings: Sequence[Finding], total: int, what: str) -> list[Finding]:

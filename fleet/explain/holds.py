@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from fleet.compositions.api import COMPOSITION, SYMPHONY, SYNTHESIZER, Composition
 from fleet.compositions.status.deletion_hold import hold_on, unapproved
-from fleet.engine.partitions import Key
+from fleet.engine.partitions import LABEL, Key
 from fleet.engine.pause import fleet_pause_in, pause_in
 from fleet.explain.findings import Cause, Finding
 from fleet.kube.client import Client
 from fleet.kube.errors import Forbidden, Invalid
-from fleet.kube.kinds import NAMESPACE, Kind
+from fleet.kube.kinds import NAMESPACE, Kind, Obj
 from fleet.kube.meta import Meta
 
 
@@ -22,6 +22,15 @@ class _Subject(NamedTuple):
     def argument(self) -> str:
         where = f" -n {self.namespace}" if self.namespace else ""
         return shlex.quote(f"{self.kind.kind.lower()}/{self.name}") + where
+
+
+def is_root(obj: Obj) -> bool:
+    """A root gets its partition label from the engine, and a resource from its controller's field manager."""
+    return any(
+        entry.get("manager") == "fleet"
+        and f"f:{LABEL}" in entry.get("fieldsV1", {}).get("f:metadata", {}).get("f:labels", ())
+        for entry in obj["metadata"].get("managedFields", ())
+    )
 
 
 async def wide_pauses(client: Client, namespace: str, fleet_namespace: str) -> list[Finding]:

@@ -1,23 +1,26 @@
-"""What waves and freezes mean for one composition."""
+"""What waves and freezes mean for one composition, and for a Synthesizer."""
 
+import shlex
 from contextlib import suppress
 from datetime import UTC, datetime
 
 from fleet.compositions.api import SYNTHESIZER, Composition, Synthesizer
 from fleet.compositions.clusters.api import TARGET_CLUSTER
+from fleet.compositions.rollouts.commands import look_up
 from fleet.compositions.rollouts.freeze import FREEZE, freeze_of
 from fleet.compositions.rollouts.members import latest_generation, renumbered
 from fleet.compositions.rollouts.messages import describe_rollout
-from fleet.compositions.rollouts.record import read_record
+from fleet.compositions.rollouts.record import State, read_record
 from fleet.compositions.rollouts.rings import Labels
 from fleet.compositions.rollouts.settings import is_gated, is_paced, settings_of
 from fleet.compositions.rollouts.target import target_revision
 from fleet.compositions.synthesis.scheduling import Hold, HoldCause, TargetRevision
 from fleet.compositions.target_name import target_of
 from fleet.engine.partitions import Key
+from fleet.errors import UserError
 from fleet.explain.findings import Cause, Finding
 from fleet.explain.inquiry import Inquiry
-from fleet.kube.errors import ApiError, Forbidden
+from fleet.kube.errors import ApiError, Forbidden, one_line
 from fleet.kube.kinds import NAMESPACE
 
 _CAUSES = {HoldCause.FROZEN: Cause.FREEZE, HoldCause.INVALID: Cause.INVALID_SETTING}
@@ -58,6 +61,36 @@ def held(revision: TargetRevision, hold: Hold | None) -> list[Finding]:
     else:
         what = "a deferred change is held"
     return [Finding(_CAUSES.get(hold.why, Cause.ROLLOUT), f"{what}: {hold.message}")]
+
+
+def hold_findings(hold: Hold | None) -> list[Finding]:
+    return [Finding(_CAUSES.get(hold.why, Cause.ROLLOUT), hold.message)] if hold else []
+
+
+async def explain_rollout(inquiry: Inquiry, live: Synthesizer) -> tuple[str, list[Finding]]:
+    """Its state, which is empty unless a change is under way, and what there is to say of it."""
+    if not is_gated(live):
+        return "", []
+    name, settings = live.metadata.name, settings_of(live.metadata.annotations)
+    invalid = [Finding(Cause.INVALID_SETTING, f"changes are held: {settings.problem}")] * bool(
+        settings.problem
+    )
+    try:
+        rollout = (await look_up(inquiry.home.client, inquiry.fleet_namespace, name)).rollout
+    except UserError as error:
+        return "", [*invalid, Finding(Cause.ROLLOUT, str(error))]
+    except ApiError as error:
+        return "", [
+            *invalid,
+            Finding(Cause.UNREADABLE, f"cannot look at its rollout: {one_line(str(error))}"),
+        ]
+    if rollout.state is State.COMPLETE:
+        return "", invalid
+    remedy = f"\nto go on: fleet rollout resume {shlex.quote(name)}" if rollout.paused else ""
+    if rollout.state is State.HALTED and rollout.last_good and not rollout.input:
+        remedy += f"\nto go back: fleet rollout undo {shlex.quote(name)}"
+    story = Finding(Cause.ROLLOUT, describe_rollout(rollout, settings) + remedy)
+    return rollout.state.value if rollout.candidate else "", [*invalid, story]
 
 
 async def _freeze(inquiry: Inquiry, composition: Composition, live: Synthesizer) -> Hold | None:
