@@ -12,7 +12,7 @@ from fleet.kube.access import advice
 from fleet.kube.client import Client, connect
 from fleet.kube.config import Cluster
 from fleet.kube.discovery import Discovery
-from fleet.kube.errors import KubeError
+from fleet.kube.errors import KubeError, UnknownKind
 from fleet.kube.kinds import Kind, Obj
 
 # Eager, so that FLEET_NAMESPACE, which is where the Leases are, does not stand for it.
@@ -22,18 +22,25 @@ ObjectNamespace = Annotated[
 ]
 
 
-_SHORT_KINDS = {"set": "compositionset", "sets": "compositionset"}
+_SHORT_KINDS = {"set": "compositionset", "cluster": "targetcluster"}
 
 
-def kind_named(text: str) -> str:
-    return _SHORT_KINDS.get(text.lower(), text)
+async def kind_named(discovery: Discovery, text: str) -> Kind:
+    """A kind that the server has under that name wins, as Cluster API's Cluster does."""
+    try:
+        return await discovery.find(text)
+    except UnknownKind:
+        if meant := _SHORT_KINDS.get(text.lower().removesuffix("s")):
+            return await discovery.find(meant)
+        raise
 
 
 def parse_subject(text: str, namespace: str | None) -> Key:
     kind, _, name = text.strip().partition("/")
     if not kind or name in ("", ".", "..") or "/" in name or "%" in name:
         raise UserError(f"name the object as KIND/NAME, such as composition/web, not {text[:80]!r}")
-    return Key(kind_named(kind), namespace_name("--namespace", namespace) if namespace else "", name)
+    kind = "compositionset" if kind.lower() == "set" else kind
+    return Key(kind, namespace_name("--namespace", namespace) if namespace else "", name)
 
 
 def synthesizer_named(text: str) -> str | None:
@@ -47,7 +54,7 @@ def synthesizer_named(text: str) -> str | None:
 
 
 async def find_subject(client: Client, discovery: Discovery, key: Key) -> tuple[Kind, Obj]:
-    kind = await discovery.find(key.kind)
+    kind = await kind_named(discovery, key.kind)
     namespace = (key.namespace or client.namespace) if kind.namespaced else ""
     obj = await client.find(kind, namespace, key.name)
     if obj is None:

@@ -107,10 +107,15 @@ async def _with_owner(
             return [Finding(Cause.OWNER, f"{belongs}, which does not exist here; {advice}")]
         owner = await _report(inquiry, fleet, kind, obj)
         report = replace(report, partition=owner.partition, shard=owner.shard)
-        return [Finding(Cause.OWNER, f"{belongs}, which is {owner.state}", owner.causes)]
+        others = [each for each in owner.causes if not _is_health_of(key, each)]
+        return [Finding(Cause.OWNER, f"{belongs}, which is {owner.state}", others)]
 
     found = await if_readable(f"its owner, {claimant.key}", look())
     return replace(report, causes=[*own.causes, *found])
+
+
+def _is_health_of(key: Key, finding: Finding) -> bool:
+    return finding.cause is Cause.HEALTH and finding.message.startswith(f"{key} is ")
 
 
 async def _explanation(inquiry: Inquiry, kind: Kind, obj: Obj, meta: Meta) -> Explanation:
@@ -173,9 +178,8 @@ def _unattended(
     elif is_group(kind):
         return  # It is in no partition.
     elif partition is None:
-        yield Finding(
-            Cause.NOT_ADMITTED,
-            "no fleet has taken it in: is its controller on, and is it within the fleet's scope?",
-        )
+        unowned = "" if kind.resource in _ROOTS else "it belongs to no composition, and "
+        question = "is its controller on, and is it within the fleet's scope?"
+        yield Finding(Cause.NOT_ADMITTED, f"{unowned}no fleet has taken it in: {question}")
     elif fleet and shard is None:
         yield Finding(Cause.NO_OWNER, f"no shard owns its partition {label_of(partition)} at the moment")

@@ -72,9 +72,8 @@ async def explain_rollout(inquiry: Inquiry, live: Synthesizer) -> tuple[str, lis
     if not is_gated(live):
         return "", []
     name, settings = live.metadata.name, settings_of(live.metadata.annotations)
-    invalid = [Finding(Cause.INVALID_SETTING, f"changes are held: {settings.problem}")] * bool(
-        settings.problem
-    )
+    problem = settings.problem
+    invalid = [Finding(Cause.INVALID_SETTING, f"changes are held: {problem}")] if problem else []
     try:
         rollout = (await look_up(inquiry.home.client, inquiry.fleet_namespace, name)).rollout
     except UserError as error:
