@@ -253,6 +253,8 @@ class CompositionReconciler(Reconciler[Composition]):
             result = requeue_after(due - now, "waits for a permit", Priority.RESYNC)
             if current == seen.status.current_synthesis:
                 return result
+        if queued:
+            situation = changed(situation, held="waits for a permit (--concurrency-limit)")
         result |= await self._context.status.report(seen, current, situation)
         self._health.written(key, seen.status.current_synthesis, current)
         return result

@@ -76,11 +76,12 @@ async def store(client, kind, namespace, name, body):
 
 
 @pytest.mark.parametrize("ours", definitions(), ids=lambda crd: crd["spec"]["names"]["kind"])
-def test_ours_are_enos_with_conditions_added(ours, theirs):
+def test_ours_are_enos_with_conditions_and_other_columns(ours, theirs):
     other = theirs[ours["spec"]["names"]["kind"]]
     assert ours["metadata"]["name"] == other["metadata"]["name"]
     assert {**ours["spec"], "versions": 0} == {**other["spec"], "versions": 0}
-    assert {**version(ours), "schema": 0} == {**version(other), "schema": 0}
+    aside = {"schema": 0, "additionalPrinterColumns": 0}
+    assert version(ours) | aside == version(other) | aside
     mine, expected = (fields(version(crd)["schema"]["openAPIV3Schema"]) for crd in (ours, other))
     assert {path: facts for path, facts in mine.items() if ".status.conditions" not in path} == expected
     assert (".status.conditions" in mine) == (ours["spec"]["names"]["kind"] in ("Composition", "Symphony"))

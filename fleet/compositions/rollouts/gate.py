@@ -105,7 +105,9 @@ class RolloutGate:
         revision = self._target(composition, self._store.records.get(composition.spec.synthesizer.name))
         situation = await assess(key, composition, revision.target)
         if revision.live and not revision.target:
-            situation = changed(situation, missing_synthesizer="")
+            situation = changed(
+                situation, missing_synthesizer="", held=revision.hold.message if revision.hold else ""
+            )
         if not self._context.compositions.is_latest(composition.metadata):
             return None
         return await self._admit(key, composition, revision, situation)

@@ -27,6 +27,11 @@ from fleet.kube.meta import Meta
 
 TIMED_OUT = {OUTCOME: "timeout"}
 AWAY = "its cluster is away: "
+_AWAITED = {
+    "DependencyNotFound": "to exist",
+    "DependentNotDeleted": "to be gone",
+    "NotInSharedNamespaces": "to be in one of the --shared-namespaces",
+}
 
 
 class Phase(StrEnum):
@@ -85,6 +90,8 @@ class Situation:
     dependencies: DependencyStatus | None = None
     pending: str | None = None
     """Is set once a change has made the output obsolete: to why its synthesis is slowed down, if it is."""
+    held: str = ""
+    """What keeps a synthesis that is due from starting. That is no error."""
     apply_error: str = ""
     waiting: str = ""
     """The first resource that is not ready, or not gone, and why. That is no error."""
@@ -152,12 +159,28 @@ def _error(phase: Phase, status: CompositionStatus, situation: Situation) -> str
 
 
 def _waiting(phase: Phase, status: CompositionStatus, situation: Situation) -> str:
+    if phase in (Phase.WAITING_ON_DEPENDENCIES, Phase.WAITING_ON_DEPENDENTS) and situation.dependencies:
+        return _blockers(situation.dependencies)
+    if phase is Phase.MISMATCHED_INPUTS:
+        return "waits for its inputs to agree on their revision and generations"
+    if phase is Phase.PENDING_SYNTHESIS:
+        return situation.held
     if phase not in (Phase.RECONCILING, Phase.NOT_READY, Phase.DELETING):
         return ""
     if situation.waiting or status.simplified != Simplified(status=phase.value):
         return situation.waiting
     # A new owner may not have looked at the resource yet, and a restart must write nothing.
     return next((condition.message for condition in status.conditions if condition.type == "Ready"), "")
+
+
+def _blockers(dependencies: DependencyStatus) -> str:
+    blockers = dependencies.blocked_by
+    named = [
+        f"{each.namespace}/{each.name} {_AWAITED.get(each.reason, 'to be ready')}" for each in blockers[:3]
+    ]
+    more = f", and {len(blockers) - len(named)} more" if len(blockers) > len(named) else ""
+    cycle = "; the dependencies form a cycle" if dependencies.reason == "CircularDependency" else ""
+    return f"waits for {', '.join(named)[:500]}{more}{cycle}"
 
 
 def describe(meta: Meta, status: CompositionStatus, situation: Situation, now: datetime) -> CompositionStatus:

@@ -20,13 +20,16 @@ spec:
       jsonPath: .spec.synthesizer.name
       type: string
     - name: Age
-      jsonPath: .status.currentSynthesis.synthesized
+      jsonPath: .metadata.creationTimestamp
       type: date
     - name: Status
       jsonPath: .status.simplified.status
       type: string
-    - name: Error
-      jsonPath: .status.simplified.error
+    - name: Paused
+      jsonPath: .metadata.annotations.fleet\.reconciler/paused
+      type: string
+    - name: Message
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
       type: string
     subresources:
       status: {}
@@ -528,6 +531,19 @@ spec:
   - name: v1
     served: true
     storage: true
+    additionalPrinterColumns:
+    - name: Age
+      jsonPath: .metadata.creationTimestamp
+      type: date
+    - name: Status
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      type: string
+    - name: Paused
+      jsonPath: .metadata.annotations.fleet\.reconciler/paused
+      type: string
+    - name: Message
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+      type: string
     subresources:
       status: {}
     schema:
