@@ -1,12 +1,14 @@
 """The flags that `fleet run`, `fleet dev` and `fleet demo` share."""
 
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Annotated, Literal
 
 from actors.settings import FleetSettings
 from fleet.cli.controllers import ControllerFlags
 from fleet.cli.flags import flag, host_and_port, seconds
+from fleet.engine.controller import EngineController
 from fleet.errors import UserError
 from fleet.kube.config import Cluster
 
@@ -37,6 +39,10 @@ class RunFlags:
     ] = "127.0.0.1:8080"
     qps: Annotated[float, _flag("Requests a second for the whole fleet; 0 is no limit.", "N")] = 0
     yield_to: Annotated[str | None, _flag("Write nothing while this Lease is live.", "NAMESPACE/NAME")] = None
+    notify: Annotated[
+        str | None,
+        _flag("A Slack webhook for halts, held deletions and lost clusters. Prefer FLEET_NOTIFY.", "URL"),
+    ] = field(default=None, repr=False)
     log_level: Annotated[
         Literal["debug", "info", "warning", "error"],
         _flag("The least that is logged. Libraries log only warnings and errors.", case_sensitive=False),
@@ -46,6 +52,9 @@ class RunFlags:
     ] = "text"
 
     def settings(self, cluster: Cluster) -> FleetSettings:
+        controllers = self.controllers.chosen(self.namespace)
+        if self.notify is not None:
+            controllers.append(_notifications(self.notify, controllers))
         return FleetSettings(
             cluster=cluster,
             runtime=self.runtime,
@@ -62,8 +71,22 @@ class RunFlags:
             yield_to=self.yield_to or None,
             log_level=self.log_level,
             log_format=self.log_format,
-            controllers=self.controllers.chosen(self.namespace),
+            controllers=controllers,
         )
+
+
+def _notifications(url: str, controllers: list[EngineController]) -> EngineController:
+    # Imported here, so that --help and a fleet without it do without them.
+    from fleet.compositions.controller import Compositions
+    from fleet.notifications.controller import Notifications
+    from fleet.notifications.slack import Webhook
+
+    os.environ.pop("FLEET_NOTIFY", None)  # Or Ray and credential plugins would inherit it.
+    webhook = Webhook(url.strip().removeprefix("\ufeff"))
+    for controller in controllers:
+        if isinstance(controller, Compositions):
+            return Notifications(webhook, controller.options)
+    raise UserError("--notify needs compositions among the --controllers")
 
 
 def _shards(text: str) -> int | None:

@@ -62,6 +62,7 @@ class Compositions(EngineController):
         symphonies = SymphonyReconciler(compositions.context)
         compositions.observers.append(symphonies.observe_composition)
         compositions.observers.append(partial(brake.count_holds, engine.holds))
+        compositions.observers.append(partial(brake.sum_holds, engine.tally))
         engine.holds.declare(brake.CAUSE)
         engine.pauses.follow(engine.add(MetadataInformer(engine.client, SYNTHESIZER)))
         engine.add(Duty(PackageController(compositions.context, sources).run))

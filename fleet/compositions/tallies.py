@@ -17,6 +17,9 @@ WAVE_STORIES: Final = "~rollouts"
 WAVE_COUNTS: Final = "~waves"
 """From every shard to the duty that moves the waves on."""
 
+HELD_DELETIONS: Final = "~held deletions"
+"""By partition, a checksum of them. It tells the duty that posts them where to look."""
+
 SETS: Final = "~sets"
 """Its labels are `SET/WHAT`."""
 

@@ -41,6 +41,12 @@ rivven:
 # Your own, as module:attribute. They must be in the image, and have their rights in rbac.apply.
 customControllers: []
 
+notify:
+  # A Secret in the release's namespace with the URL of a Slack webhook, which is then told of halted rollouts,
+  # held deletions and lost clusters. The drivers read it when they start.
+  secret: ""
+  key: url
+
 # Any other flags of `fleet run`, without the dashes: {shards: 4, concurrency-limit: 50, fail-open: true}.
 flags:
   log-format: json

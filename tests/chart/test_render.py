@@ -57,6 +57,7 @@ def test_the_right_to_apply_goes_only_where_it_is_used():
         ({"compositions": {"impersonate": "*"}}, "impersonate"),
         ({"compositions": {"enabled": False}}, "enable compositions, flux or rivven"),
         ({"flags": {"impersonate": "deployer"}}, "flags.impersonate"),
+        ({"flags": {"notify": "http://127.0.0.1:1/secret"}}, "notify.secret"),
         ({"ray": {"enabled": True, "workers": {"min": 3, "max": 2}}}, "ray.workers.min"),
         ({"ray": EXTERNAL_RAY, "networkPolicy": {"enabled": False}}, "ray.tokenSecret"),
         ({"ray": EXTERNAL_RAY | {"tokenSecret": "ray"}}, "networkPolicy.rayNodes"),
@@ -81,6 +82,7 @@ def test_the_manual_says_what_to_do_for_each_alert(monitoring):
 
 HEALTHY = {"fleet_leader": 1, "fleet_partitions_unserved": 0, 'fleet_held{cause="wave"}': 9}
 UNHEALTHY = 'fleet_unhealthy_compositions{health="%s",was_healthy="%s"}'
+POSTS = 'fleet_notifications_total{result="%s"}'
 TROUBLES = [
     ({}, None),
     ({"fleet_leader": 0, "fleet_partitions_unserved": "_"}, "FleetNoLeader"),
@@ -92,6 +94,10 @@ TROUBLES = [
     ({UNHEALTHY % ("Degraded", "false"): 1}, "FleetCompositionsUnhealthy"),
     ({'fleet_held{cause="brake"}': 1}, "FleetDeletionHeld"),
     ({'fleet_held{cause="pause"}': 1}, "FleetPausedTooLong"),
+    ({'fleet_target_clusters{status="Ready"}': 9, 'fleet_target_clusters{status="Refused"}': 0}, None),
+    ({'fleet_target_clusters{status="Unreachable"}': 1}, "FleetClusterAway"),
+    ({POSTS % "failed": "0+1x70", POSTS % "posted": 3}, "FleetNotificationsFailing"),
+    ({POSTS % "failed": "0+1x70", POSTS % "posted": "0+1x70"}, None),
 ]
 
 

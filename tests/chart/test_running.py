@@ -33,6 +33,7 @@ from support.node import hollow_node, running_node
 from support.promtool import alerts, dashboard_queries, promtool
 from support.resources import custom
 from support.tenant import Tenant, binding, config_map, printing, ref
+from support.webhook import Chat, webhook
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -61,6 +62,7 @@ VALUES = ALL_CONTROLLERS | {
         "watchdog-threshold": "1s",
         "flux-shards": 1,
     },
+    "notify": {"secret": "chat"},
     "env": [{"name": "PYTHONPATH", "value": str(ROOT / "tests")}],
 }
 
@@ -95,6 +97,7 @@ class Installed:
     client: object
     release: Release
     node: Kubelet
+    chat: Chat
 
     async def tenant(self, name):
         await self.client.create(NAMESPACE, {"metadata": {"name": name}})
@@ -119,10 +122,12 @@ async def installed(plane, upstream):
         names = (HELM_RELEASE.resource, flux.HOME, "flux")
         return obj["metadata"]["name"] in names and obj["kind"] != "ResourceQuota"
 
-    async with connect(plane.cluster) as client:
+    async with connect(plane.cluster) as client, webhook() as chat:
         await apply_all(client, filter(wanted, read_objects(upstream / "flux/fluxcd.yaml")))
         await restricted_namespace(client, SYNTHESIS)
         release = Release(plane, await restricted_namespace(client, HOME))
+        hook = {"metadata": {"name": "chat", "namespace": HOME}, "stringData": {"url": chat.url + "\n"}}
+        await client.create(SECRET, hook)
         await release.install(VALUES)
         # No cluster IP leads anywhere here, and the API server must not try one.
         await client.delete(SERVICE, HOME, "fleet-webhook")
@@ -131,7 +136,7 @@ async def installed(plane, upstream):
             running_node(client, SYNTHESIS),
             hollow_node(client, flux.HOME),
         ):
-            yield Installed(plane, client, release, node)
+            yield Installed(plane, client, release, node, chat)
 
 
 async def test_a_kind_can_be_proven_gone_with_the_charts_rights(installed):
@@ -159,6 +164,10 @@ async def test_compositions_have_the_rights_that_they_need(installed):
         return (await tenant.get("all", SYMPHONY)).get("status", {}).get("ready")
 
     await installed.node.until(symphony_is_ready)
+
+    await tenant.synthesizer("part", [])
+    await installed.node.until(lambda: installed.chat.lines("it would remove 1 of 1 resources"))
+    await installed.node.until(lambda: installed.client.find(CONFIG_MAP, HOME, "fleet-notified"))
     await tenant.delete("app")
     await tenant.delete("all", SYMPHONY)
     for gone in (("app", COMPOSITION), ("all", SYMPHONY), ("second",)):

@@ -1,10 +1,13 @@
 """Puts a synthesis's output before the brake, and counts the compositions that it holds."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
+from zlib import crc32
 
+from fleet.compositions import tallies
 from fleet.compositions.api import COMPOSITION, Composition
 from fleet.compositions.brake.removal import Author, Removal, removal_of
 from fleet.compositions.context import Context
@@ -12,7 +15,7 @@ from fleet.compositions.slices.items import Item
 from fleet.compositions.slices.model import Identity, Slice
 from fleet.compositions.status.deletion_hold import unapproved
 from fleet.engine.holds import HoldCounter
-from fleet.engine.partitions import Key
+from fleet.engine.partitions import LABEL, Key
 from fleet.kube.discovery import Discovery
 from fleet.kube.errors import UnknownKind
 
@@ -55,6 +58,23 @@ def count_holds(holds: HoldCounter, key: Key, old: Composition | None, new: Comp
         holds.set(key, CAUSE, f"Synthesizer {new.spec.synthesizer.name}: {hold.summary}")
     else:
         holds.clear(key, CAUSE)
+
+
+def hold_digest(composition: Composition) -> int:
+    """Zero without a hold."""
+    hold = unapproved(composition)
+    return 1 + crc32(f"{composition.metadata.uid} {hold.code}".encode()) if hold else 0
+
+
+def sum_holds(
+    tally: Callable[[str], Counter[str]], key: Key, old: Composition | None, new: Composition | None
+) -> None:
+    for composition, sign in ((old, -1), (new, 1)):
+        if composition and (digest := hold_digest(composition)):
+            sums, partition = tally(tallies.HELD_DELETIONS), composition.metadata.labels.get(LABEL, "")
+            sums[partition] += sign * digest
+            if not sums[partition]:
+                del sums[partition]
 
 
 async def _with_nested_data(context: Context, removal: Removal, depth: int) -> Removal:

@@ -35,7 +35,7 @@ def updated(history: tuple[Change, ...], rollout: Rollout, now: datetime | None)
         what = rollout.candidate.generation, str(rollout.input or "")
         present = next((c for c in reversed(changes) if (c.generation, c.input) == what), None)
     return tuple(
-        _under_way(change, rollout) if change is present else _ended(change, rollout, now)
+        _under_way(change, rollout, now) if change is present else _ended(change, rollout, now)
         for change in changes[-MOST_CHANGES:]
     )
 
@@ -60,9 +60,10 @@ def _unlisted(history: tuple[Change, ...], rollout: Rollout, now: datetime | Non
             yield Change(rollout.candidate.generation, image, input=str(rollout.input), started=now)
 
 
-def _under_way(change: Change, rollout: Rollout) -> Change:
+def _under_way(change: Change, rollout: Rollout, now: datetime | None) -> Change:
     halt = change.halt if rollout.halt == UNDONE else rollout.halt[:_LONGEST_TEXT]
-    return replace(change, state=rollout.state.value, halt=halt, ended=None)
+    halted = change.halted if halt == change.halt else now if halt else None
+    return replace(change, state=rollout.state.value, halt=halt, halted=halted, ended=None)
 
 
 def _ended(change: Change, rollout: Rollout, now: datetime | None) -> Change:

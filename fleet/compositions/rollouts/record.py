@@ -148,6 +148,7 @@ class Change(Record, frozen=True):
     input: str = ""
     restores: int = 0
     halt: str = ""
+    halted: datetime | None = None
 
 
 class StoredRollout(NamedTuple):

@@ -106,6 +106,20 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The deletion brake holds {{ $value }} compositions.
+      - alert: FleetClusterAway
+        expr: max by (namespace, status) (fleet_target_clusters{SCOPE, status!="Ready"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} target clusters are {{ $labels.status }}, and get no changes or repairs."
+      - alert: FleetNotificationsFailing
+        expr: >-
+          sum by (namespace) (increase(fleet_notifications_total{SCOPE, result="failed"}[10m])) > 0
+          unless sum by (namespace) (increase(fleet_notifications_total{SCOPE, result="posted"}[10m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The webhook of --notify takes no message.
       - alert: FleetPausedTooLong
         expr: max by (namespace) (fleet_held{SCOPE, cause="pause"}) > 0
         for: 4h

@@ -58,7 +58,9 @@ webhook-cert-dir: /run/webhook
 {{- end }}
 {{- end }}
 {{- range $name, $value := .Values.flags }}
-{{- if hasKey $own $name }}
+{{- if eq $name "notify" }}
+{{- fail "flags.notify: the URL is a secret; put it into a Secret, and name that in notify.secret" }}
+{{- else if hasKey $own $name }}
 {{- fail (printf "flags.%s: the chart sets this flag itself, from the values that values.yaml describes" $name) }}
 {{- else if kindIs "bool" $value }}
 {{- if $value }}

@@ -71,6 +71,16 @@ spec:
                   name: {{ include "fleet.rayTokenSecret" . | quote }}
                   key: auth_token
             {{- end }}
+            {{- with .Values.notify }}
+            {{- if .secret }}
+            {{- if not $.Values.compositions.enabled }}{{ fail "notify.secret needs compositions.enabled" }}{{ end }}
+            - name: FLEET_NOTIFY
+              valueFrom:
+                secretKeyRef:
+                  name: {{ quote .secret }}
+                  key: {{ .key | default "url" | quote }}
+            {{- end }}
+            {{- end }}
             {{- with .Values.env }}{{ toYaml . | nindent 12 }}{{ end }}
           ports:
             - {name: http, containerPort: 8080}

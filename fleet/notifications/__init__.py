@@ -1,0 +1,1 @@
+"""`fleet run --notify`: tells a chat of what waits for a person."""
