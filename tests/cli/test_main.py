@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from importlib.metadata import version
@@ -72,6 +73,13 @@ def test_a_flag_wins_over_its_environment_variable(settings, monkeypatch):
     assert (found.listen, found.log_level) == (("::1", 0), "debug")
 
 
+def test_the_url_to_notify_is_in_no_text_of_the_settings_and_no_child_inherits_it(settings, monkeypatch):
+    monkeypatch.setenv("FLEET_NOTIFY", "http://127.0.0.1:1/hunter2\n")
+    found = settings()
+    assert found.controllers[-1].webhook.url == "http://127.0.0.1:1/hunter2"
+    assert "hunter2" not in repr(found) and "FLEET_NOTIFY" not in os.environ
+
+
 def test_lists_may_be_repeated_or_separated_by_commas(settings):
     (controller,) = settings("--shared-namespaces", "a, b,", "--shared-namespaces", "c,a").controllers
     assert controller.options.shared_namespaces == ("a", "b", "c")
@@ -92,6 +100,8 @@ def test_lists_may_be_repeated_or_separated_by_commas(settings):
         ("run --listen localhost:65536", "--listen must be HOST:PORT"),
         ("run --composition-namespace a/b", "--composition-namespace"),
         ("run --composition-label-selector a=(", "--composition-label-selector"),
+        ("run --notify hook", "--notify must be one https://"),
+        ("run --notify http://127.0.0.1:1/ --controllers rivven", "--notify needs compositions"),
         ("crds --controllers compositions,nope", "--controllers must be among compositions"),
         ("status -o yaml", "'text', 'json'"),
         ("status --namespace A/b", "--namespace"),

@@ -123,6 +123,8 @@ async def test_what_is_in_the_way_is_named(tenant):
         found = await names(tenant, "composition/login", "Readiness")
         assert found["values"] == {"self.data.password": "(hidden)"}
 
+        await names(tenant, f"synthesizer/{tenant.synthesizer_name('refused')}", "Composition", "Refused")
+
         await tenant.emit("base", [])
         await tenant.composition("user", "base", dependsOn=[{"name": "base"}, {"name": "login"}])
         await names(tenant, "composition/user", "Dependency", "Readiness")

@@ -19,6 +19,7 @@ from fleet.compositions.target_name import CLUSTER
 from fleet.engine import partitions
 from fleet.kube.kinds import CONFIG_MAP, EVENT, NAMESPACE, SECRET
 from support.clusters import IMPATIENT, secret
+from support.commands import said
 from support.fleet import fleet, refusal
 from support.guards import ACCOUNT, allow
 from support.packages import chart_files, write_files
@@ -58,6 +59,11 @@ async def test_resources_reach_their_target_and_no_other(tenant, both):
             assert [each for each in places.values() if await each.get(name)] == [place]
         assert await partition_of(tenant, "a") == home_of(both.name("a"))
         assert (await both.reaches("a"))["version"].startswith("v1.")
+
+        there = "secret/a", "-n", tenant.namespace, "--cluster", both.name("a")
+        assert f"belongs to Composition {tenant.namespace}/a, which is Ready" in await said(
+            tenant.plane.kubeconfig, "explain", *there
+        )
 
         stored = [each for each in await tenant.slices() if each["metadata"]["name"].startswith("a-")]
         manifests = [json.loads(entry["manifest"]) for each in stored for entry in each["spec"]["resources"]]
