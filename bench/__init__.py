@@ -20,5 +20,6 @@ SUITES: Final = (
     "operator",
     "placement",
     "flux",
+    "ui",
 )
 """Each names a module of this package that defines `SUITE`, a `bench.suite.Suite`."""

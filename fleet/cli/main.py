@@ -20,6 +20,8 @@ COMMANDS = {
     "dev": "Run the controllers on a local control plane.",
     "run": "Run the controllers against a cluster.",
     "status": "Show the fleet at a glance.",
+    "get": "List compositions, with filters.",
+    "ui": "Serve a web page that shows the fleet.",
     "explain": "Say why an object is not ready, or not gone.",
     "diff": "Show what a changed synthesizer would do to its compositions.",
     "pause": "Stop every write for some objects, or for the whole fleet.",

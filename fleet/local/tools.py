@@ -32,6 +32,32 @@ find package -type f -path "*bin/$program" -exec cp {} prefix/bin ';'
 test -x "prefix/bin/$program"
 """
 
+# A browser needs many libraries. Those that the machine lacks are unpacked beside it.
+_CHROMIUM_FROM_APT = """
+set -e
+cd "$0"
+mkdir -p lists/partial archives/partial prefix/bin
+set -- -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD" -o "Dir::Cache::Archives=$PWD/archives"
+apt-get "$@" update
+apt-get "$@" -o Debug::NoLocking=1 install --yes --download-only --reinstall --no-install-recommends \\
+  chromium-headless-shell chromium-common fonts-dejavu-core
+for package in archives/*.deb; do dpkg-deb --extract "$package" prefix/root; done
+echo '<fontconfig><dir prefix="relative">root/usr/share/fonts</dir></fontconfig>' > prefix/fonts.conf
+cat > prefix/bin/chromium <<'END'
+#!/bin/sh
+prefix=$(dirname "$0")/..
+for folder in "$prefix"/root/lib/*-linux-* "$prefix"/root/usr/lib/*-linux-* \\
+  "$prefix"/root/usr/lib/*-linux-*/pulseaudio; do
+  export LD_LIBRARY_PATH="$folder${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+done
+[ -e /etc/fonts/fonts.conf ] || export FONTCONFIG_FILE="$prefix/fonts.conf"
+exec "$prefix/root/usr/lib/chromium/chromium-headless-shell" "$@"
+END
+chmod +x prefix/bin/chromium
+prefix/bin/chromium --version
+"""
+_BROWSERS = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
+
 
 def helm() -> Path:
     return conda_program("helm", "kubernetes-helm", "3.19.0")
@@ -57,12 +83,19 @@ def static_busybox() -> Path:
     return apt_program("busybox", "busybox-static", "a statically linked busybox")
 
 
-def apt_program(program: str, package: str, instead: str) -> Path:
+def chromium() -> Path:
+    """The machine's own, else Debian's: conda-forge has none."""
+    if own := next(filter(None, map(shutil.which, _BROWSERS)), None):
+        return Path(own)
+    return apt_program("chromium", "chromium-headless-shell", "chromium", _CHROMIUM_FROM_APT)
+
+
+def apt_program(program: str, package: str, instead: str, script: str = _FROM_APT) -> Path:
     """`instead` is what the user is asked to put on the PATH if this fails."""
 
     def download(staging: Path, reaper: ProcessReaper) -> None:
         log.info("Fetching %s with apt into %s (once)", package, staging.parent)
-        command = ["/bin/sh", "-c", _FROM_APT, str(staging), program, package]
+        command = ["/bin/sh", "-c", script, str(staging), program, package]
         if reaper.spawn(command, staging / "log").wait():
             raise UserError(
                 f"cannot fetch {package} with apt ({last_line(staging / 'log')}): put {instead} on the PATH"
