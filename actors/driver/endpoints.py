@@ -30,7 +30,16 @@ async def serve_endpoints(
 
     app = web.Application()
     app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", scrape)])
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    async with serve(app, listen) as address:
+        yield address
+
+
+@asynccontextmanager
+async def serve(
+    app: web.Application, listen: tuple[str, int], *, cancel_abandoned: bool = False
+) -> AsyncIterator[tuple[str, int]]:
+    """Yields the address."""
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, handler_cancellation=cancel_abandoned)
     await runner.setup()
     try:
         try:

@@ -2,36 +2,26 @@
 
 import asyncio
 import sys
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from hashlib import blake2b
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import typer
 
 from fleet.cli.flags import ClusterFlags
 from fleet.cli.subjects import ObjectNamespace, advising, find_subject, parse_subject, synthesizer_named
 from fleet.compositions.api import COMPOSITION, SYNTHESIZER, Composition, parse
+from fleet.compositions.brake.approval import Waiting, approve, code_of, losses
 from fleet.compositions.rollouts.set_members import synthesizers_of
-from fleet.compositions.status.deletion_hold import APPROVED, DeletionHold, unapproved
+from fleet.compositions.status.deletion_hold import unapproved
 from fleet.engine.partitions import Key
-from fleet.engine.tasks import fan_out
 from fleet.errors import UserError
 from fleet.kube.config import Cluster
 from fleet.kube.discovery import Discovery
-from fleet.kube.errors import NotFound
 from fleet.kube.kinds import NAMESPACE, Obj
 from fleet.logs import printable
 
-WIDTH = 16
 NAMED = 20
 """Of the compositions that lose the same."""
-
-
-class Waiting(NamedTuple):
-    namespace: str
-    name: str
-    hold: DeletionHold
 
 
 def command(
@@ -72,22 +62,12 @@ def command(
     print(f"Approved for {len(waiting):,} composition{'s' * (len(waiting) != 1)}.")
 
 
-def code_of(waiting: Sequence[Waiting]) -> str:
-    """For one composition, the code that `fleet explain` shows."""
-    codes = sorted(each.hold.code for each in waiting)
-    return codes[0] if len(codes) == 1 else blake2b(" ".join(codes).encode(), digest_size=8).hexdigest()
-
-
 def describe(waiting: Sequence[Waiting]) -> Iterator[str]:
-    """Compositions that lose the same, each in its own namespace, are shown together."""
-    groups: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
-    for namespace, name, hold in sorted(waiting):
-        listing = hold.listing.replace(f" {namespace}/", " ") if len(waiting) > 1 else hold.listing
-        groups[hold.summary, listing].append(f"{namespace}/{name}")
-    for (summary, listing), names in sorted(groups.items(), key=lambda group: len(group[1])):
-        more = f" and {len(names) - NAMED:,} more" if len(names) > NAMED else ""
-        yield f"{', '.join(names[:NAMED])}{more}: {summary.partition(', and waits')[0]}"
-        yield from (f"  {line}" for line in listing.splitlines())
+    for summary, resources, alike in losses(waiting):
+        names = ", ".join(f"{each.namespace}/{each.name}" for each in alike[:NAMED])
+        more = f" and {len(alike) - NAMED:,} more" if len(alike) > NAMED else ""
+        yield f"{names}{more}: {summary}"
+        yield from (f"  {line}" for line in resources)
 
 
 def _is_confirmed() -> bool:
@@ -121,15 +101,5 @@ async def _find(cluster: Cluster, key: Key) -> list[Waiting]:
 
 
 async def _approve(cluster: Cluster, waiting: Sequence[Waiting]) -> None:
-    """Needs no precondition: a code lets through only the removal that it was shown for."""
     async with advising(cluster) as client:
-
-        async def approve(each: Waiting) -> None:
-            patch = {"metadata": {"annotations": {APPROVED: each.hold.code}}}
-            try:
-                await client.patch(COMPOSITION, each.namespace, each.name, patch)
-            except NotFound as error:
-                if not error.names(each.name):
-                    raise
-
-        await fan_out(approve, iter(waiting), WIDTH)
+        await approve(client, waiting)

@@ -14,9 +14,11 @@ from fleet.cli.local_fleet import BinariesFlag, LocalFleet
 from fleet.cli.run_flags import RunFlags
 from fleet.cli.serving import run_until_signal
 from fleet.errors import UserError
+from fleet.kube.client import connect
 from fleet.kube.documents import read_objects
 from fleet.kube.kinds import Obj
 from fleet.local.node.simulation import SIMULATE
+from fleet.ui.server import serve_ui
 
 DEFAULTS = local_fleet.DEFAULTS
 
@@ -53,6 +55,16 @@ def _objects(file: Path) -> list[Obj]:
 
 async def _introduce(fleet: LocalFleet, driver: Driver) -> None:
     await driver.ready.wait()
+    settings = fleet.settings
+    async with (
+        connect(settings.cluster) as client,
+        serve_ui(client, ("127.0.0.1", 0), settings.namespace) as site,
+    ):
+        _tell(fleet, driver, site.link)
+        await asyncio.Event().wait()
+
+
+def _tell(fleet: LocalFleet, driver: Driver, link: str) -> None:
     host, port = driver.address
     lines = [
         "Fleet is ready. Ctrl-C stops it. To reach the cluster from another terminal:",
@@ -67,7 +79,7 @@ async def _introduce(fleet: LocalFleet, driver: Driver) -> None:
         "",
         "No container runs here: a stand-in kubelet calls Pods ready, completes Jobs and binds claims.",
         f"To make a Pod fail, annotate it or its template with {SIMULATE}=crash.",
+        f"See the fleet at {link}",
         f"Metrics are at http://{f'[{host}]' if ':' in host else host}:{port}/metrics",
     ]
     print("\n".join(map(logs.printable, lines)), flush=True)
-    await asyncio.Event().wait()
