@@ -14,7 +14,7 @@ from fleet.logs import printable
 from fleet.ui.guard import is_loopback
 from fleet.ui.server import serve_ui
 
-_EXPOSED = "Other machines can reach this address, over plain HTTP. Whoever sees the token acts with your kubeconfig."
+_EXPOSED = "Other machines can reach this, over plain HTTP. Whoever sees the token acts with your kubeconfig."
 
 
 def command(
