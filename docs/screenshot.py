@@ -14,6 +14,15 @@ from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 
+from PIL import Image
+
+from bench.browser import headless_browser
+from bench.program import running
+from fleet.compositions.api import COMPOSITION, SYNTHESIZER
+from fleet.compositions.rollouts.commands import look_up
+from fleet.engine.tasks import fan_out
+from fleet.kube.client import connect
+from fleet.kube.config import Cluster
 from fleet.kube.kinds import CONFIG_MAP, NAMESPACE, Obj
 
 PICTURE = Path(__file__).with_name("ui.png")
@@ -74,13 +83,6 @@ def _composition(name: str, tenant: str, **env: str) -> Obj:
 @asynccontextmanager
 async def bad_day(folder: Path) -> AsyncIterator[str]:
     """Yields the page's link."""
-    from bench.program import running
-    from fleet.compositions.api import COMPOSITION, SYNTHESIZER
-    from fleet.compositions.rollouts.commands import look_up
-    from fleet.engine.tasks import fan_out
-    from fleet.kube.client import connect
-    from fleet.kube.config import Cluster
-
     command = [sys.executable, "-m", "fleet", "dev", "--dir", str(folder), "--runtime", "process"]
     command += ["--allow-python", "screenshot"]
     async with running(command, folder / "log", {"PYTHONPATH": str(PICTURE.parent)}) as dev:
@@ -126,20 +128,21 @@ async def bad_day(folder: Path) -> AsyncIterator[str]:
         yield link[0]
 
 
-async def main() -> None:
-    from PIL import Image
-
-    from bench.browser import headless_browser
-
-    with tempfile.TemporaryDirectory() as folder:
-        async with bad_day(Path(folder)) as link, headless_browser() as browser:
-            page = await browser.new_page(viewport={"width": 1280, "height": 800}, device_scale_factor=1.5)
-            await page.goto(link)
-            await page.get_by_text("Rollout of search: Halted").wait_for()
-            await page.get_by_text("2 held deletions").wait_for()
-            picture = Image.open(io.BytesIO(await page.screenshot()))
+async def photograph(link: str) -> None:
+    async with headless_browser() as browser:
+        page = await browser.new_page(viewport={"width": 1280, "height": 900}, device_scale_factor=1.5)
+        page.set_default_timeout(PATIENCE_SECONDS * 1000)
+        await page.goto(link)
+        await page.get_by_text("Rollout of search: Halted").wait_for()
+        await page.get_by_text("2 held deletions").wait_for()
+        picture = Image.open(io.BytesIO(await page.screenshot()))
     picture.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE).save(PICTURE, optimize=True)
-    print(f"Wrote {PICTURE}")
+
+
+async def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        async with bad_day(Path(folder)) as link:
+            await photograph(link)
 
 
 if __name__ == "__main__":

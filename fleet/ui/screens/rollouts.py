@@ -92,6 +92,7 @@ def show(cache: FleetCache, given: Mapping[str, str]) -> Obj:
             }
             for change in reversed(found.history)
         ],
+        "isRolling": rollout.candidate is not None,
         "canPause": not rollout.paused,
         "canResume": bool(rollout.paused or rollout.halt),
         "undoTo": earlier.generation if earlier and not (rollout.input or rollout.undoing) else None,

@@ -2,6 +2,7 @@
 
 import { act } from "./api.js";
 import { h, render } from "./dom.js";
+import { capital } from "./format.js";
 import { prose } from "./parts.js";
 
 const TOAST_MS = 8000;
@@ -11,7 +12,7 @@ let fading;
 /** What it shows stays as it was when asked, and `action` names that very state. */
 export function ask({ title, body, verb, command, action, danger = false }) {
   const draw = ({ busy = false, problem = "" } = {}) => {
-    dialog.oncancel = (event) => busy && event.preventDefault();
+    dialog.oncancel = busy ? (event) => event.preventDefault() : null;
     render(
       dialog,
       h("h2", { id: "question" }, title),
@@ -28,9 +29,13 @@ export function ask({ title, body, verb, command, action, danger = false }) {
   const confirm = async () => {
     draw({ busy: true });
     const { ok, message } = await act(action);
-    if (!ok && dialog.open) return draw({ problem: message });
-    dialog.close();
-    tell(message);
+    if (!ok && dialog.open) {
+      draw({ problem: capital(message) });
+      dialog.querySelector("button").focus();
+    } else {
+      dialog.close();
+      tell(message);
+    }
   };
   draw();
   dialog.showModal();

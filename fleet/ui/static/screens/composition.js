@@ -75,7 +75,7 @@ function resources({ groups, outputProblem }) {
 function changes({ changes, outputProblem }) {
   if (!changes) return card("Last synthesis", null, note(outputProblem ? "Its output cannot be read." : "None has finished yet."));
   const field = ({ path, old, new: now }) =>
-    h(".field", h("code.dim", path), old && h("del", h("span", "− "), old), now && h("ins", h("span", "+ "), now));
+    h(".field", h("code.dim", path), old && h("del", h("span", "- "), old), now && h("ins", h("span", "+ "), now));
   const change = ({ action, kind, name, count, fields, moreFields }) =>
     h(
       "li",

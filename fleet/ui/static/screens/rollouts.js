@@ -81,7 +81,7 @@ function wave({ when, goal, size, reached }, position, state) {
   );
 }
 
-function actions({ name, generation, state, healths, waiting, canPause, canResume, undoTo }) {
+function actions({ name, generation, state, healths, waiting, isRolling, canPause, canResume, undoTo }) {
   const button = (action, body, danger) => {
     const verb = capital(action);
     const question = {
@@ -92,7 +92,7 @@ function actions({ name, generation, state, healths, waiting, canPause, canResum
     };
     return h("button", { key: action, onclick: () => ask({ ...question, verb, danger }) }, icon(action), verb);
   };
-  const onwards = state === "Complete" ? "The next change will roll out as usual." : `The change goes on towards ${plural(waiting, "further composition")}.`;
+  const onwards = isRolling ? `The change goes on towards ${plural(waiting, "further composition")}.` : "The next change will roll out as usual.";
   return [
     canPause && button("pause", "This change, and later ones, will reach no further composition until you resume. Those that have it keep it."),
     canResume && button("resume", onwards + (state === "Halted" ? " If the cause of the halt is still there, it halts again." : "")),
