@@ -130,13 +130,13 @@ async def bad_day(folder: Path) -> AsyncIterator[str]:
 
 async def photograph(link: str) -> None:
     async with headless_browser() as browser:
-        page = await browser.new_page(viewport={"width": 1280, "height": 900}, device_scale_factor=1.5)
+        page = await browser.new_page(viewport={"width": 1280, "height": 920}, device_scale_factor=1.5)
         page.set_default_timeout(PATIENCE_SECONDS * 1000)
         await page.goto(link)
         await page.get_by_text("Rollout of search: Halted").wait_for()
         await page.get_by_text("2 held deletions").wait_for()
         picture = Image.open(io.BytesIO(await page.screenshot()))
-    picture.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE).save(PICTURE, optimize=True)
+    picture.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=4).save(PICTURE, optimize=True)
 
 
 async def main() -> None:

@@ -2,6 +2,7 @@
 
 import sys
 from datetime import datetime
+from functools import lru_cache
 from typing import Final
 
 import msgspec
@@ -45,6 +46,12 @@ class Row(msgspec.Struct, frozen=True, gc=False):
         return {name: getattr(self, name) for name in self.__struct_fields__ if name not in ("order", "text")}
 
 
+@lru_cache(maxsize=16_384)
+def _shared(labels: tuple[tuple[str, str], ...]) -> dict[str, str]:
+    """Most of a selector's time would go into fetching each row's own copy from memory."""
+    return {sys.intern(key): sys.intern(value) for key, value in labels}
+
+
 def row_of(composition: Composition) -> Row:
     meta, status, phase = composition.metadata, composition.status, stored_phase(composition)
     health = "unknown" if phase is Phase.UNKNOWN or is_away(composition) else health_of(composition)
@@ -63,7 +70,7 @@ def row_of(composition: Composition) -> Row:
         cluster=sys.intern(cluster),
         message=message,
         cause=sys.intern(pattern_of(cause, meta.namespace, meta.name)) if health in BROKEN else "",
-        labels=meta.labels,
+        labels=_shared(tuple(meta.labels.items())),
         created=meta.creation_timestamp,
         since=ready.last_transition_time if ready else None,
         order=f"{HEALTHS.index(health)}{meta.namespace} {meta.name}",

@@ -222,6 +222,7 @@ async def test_the_list_and_fleet_get_filter_alike_and_the_address_keeps_the_fil
     await page.keyboard.press("/")
     await page.keyboard.type(tenant.namespace)
     await lists("orphan", "remote", "gold", "plain")
+    await expect(page.locator(".switch")).to_have_text("All4Degraded2Unknown0Progressing0Ready2")
     await page.get_by_label("Search").fill("")
     await page.get_by_label("Tenant").fill(tenant.namespace)
     await page.get_by_label("Cluster", exact=True).fill("nowhere")

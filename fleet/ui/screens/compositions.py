@@ -1,8 +1,8 @@
 """One page of the compositions that pass a filter."""
 
-from collections import Counter
+from bisect import bisect_left
 from collections.abc import Mapping
-from operator import attrgetter
+from itertools import pairwise
 
 from fleet.kube.kinds import Obj
 from fleet.ui.cache import FleetCache
@@ -18,7 +18,8 @@ def show(cache: FleetCache, given: Mapping[str, str]) -> Obj:
     # Health goes last, so that each of its buttons can say how many it would show.
     of_any_health = parse_filter({**given, "health": ""}).apply(table.rows)
     rows = parse_filter({"health": given.get("health", "")}).apply(of_any_health)
-    healths = Counter(map(attrgetter("health"), of_any_health))
+    ranks = range(len(HEALTHS) + 1)
+    starts = [bisect_left(of_any_health, rank, key=lambda row: HEALTHS.index(row.health)) for rank in ranks]
     asked, pages = given.get("page", ""), max(-(-len(rows) // PAGE), 1)
     page = min(max(int(asked), 1), pages) if asked.isdecimal() and len(asked) < 10 else 1
     groupings = {"tenant": table.tenants, "cluster": table.clusters, "synthesizer": table.synthesizers}
@@ -28,7 +29,7 @@ def show(cache: FleetCache, given: Mapping[str, str]) -> Obj:
         "first": (page - 1) * PAGE + 1,
         "page": page,
         "pages": pages,
-        "healths": [healths[health] for health in HEALTHS],
+        "healths": [end - start for start, end in pairwise(starts)],
         "statuses": sorted(STATUSES),
         "suggestions": {
             key: sorted(name for name in names if name and given.get(key, "") in name)[:SUGGESTIONS]

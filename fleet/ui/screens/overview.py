@@ -35,6 +35,7 @@ def show(cache: FleetCache, given: Mapping[str, str]) -> Obj:
         "causes": _causes(table),
         "moreCauses": max(len(table.causes) - CAUSES, 0),
         "rollouts": [rollouts.summary(cache, each) for each in sorted(moving, key=rollouts.urgency)[:ROWS]],
+        "rolloutAccess": rollouts.access_to_rollouts(cache),
         "moreRollouts": max(len(moving) - ROWS, 0),
         "away": [each for each in clusters if each["error"]][:ROWS],
         "holds": _holds(cache),

@@ -41,7 +41,7 @@ def urgency(found: LiveRollout) -> tuple[bool, bool, str]:
 def show_all(cache: FleetCache, _: Mapping[str, str]) -> Obj:
     found = sorted(live_rollouts(cache), key=urgency)
     return {
-        "access": _access(cache),
+        "access": access_to_rollouts(cache),
         "rollouts": [summary(cache, each) for each in found[:SHOWN]],
         "more": len(found[SHOWN:]),
     }
@@ -67,7 +67,7 @@ def summary(cache: FleetCache, found: LiveRollout) -> Obj:
 
 
 def show(cache: FleetCache, given: Mapping[str, str]) -> Obj:
-    live, access = cache.synthesizers.informer.get("", given["name"]), _access(cache)
+    live, access = cache.synthesizers.informer.get("", given["name"]), access_to_rollouts(cache)
     if access is not Access.OK or live is None:
         return {"access": Access.ABSENT if access is Access.OK else access}
     if not is_gated(live):
@@ -117,5 +117,5 @@ def waves_of(rollout: Rollout, settings: WaveSettings, total: int, waiting: int)
         }
 
 
-def _access(cache: FleetCache) -> Access:
+def access_to_rollouts(cache: FleetCache) -> Access:
     return next((w.access for w in (cache.synthesizers, cache.records) if w.access != Access.OK), Access.OK)

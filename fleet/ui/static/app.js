@@ -14,7 +14,13 @@ import { shards } from "./screens/shards.js";
 
 const CLOCK_MS = 15000;
 /** By the first part of the path: the list, and one of its items. */
-const SCREENS = { "": [overview], compositions: [compositions, composition], rollouts: [rollouts, rollout], held: [held], shards: [shards] };
+const SCREENS = {
+  "": [overview],
+  compositions: [compositions, composition],
+  rollouts: [rollouts, rollout],
+  held: [held],
+  shards: [shards],
+};
 
 const root = document.getElementById("app");
 let following, path, frame, screen, lost;
@@ -69,7 +75,8 @@ addEventListener("click", (event) => {
   go(link.href);
 });
 addEventListener("keydown", (event) => {
-  if (event.key !== "/" || event.ctrlKey || event.metaKey || event.target.closest("input, select, dialog")) return;
+  if (event.key !== "/" || event.ctrlKey || event.metaKey || event.target.closest("input, select, dialog"))
+    return;
   event.preventDefault();
   if (path !== "/compositions") go("/compositions");
   root.querySelector("input[type=search]")?.focus();

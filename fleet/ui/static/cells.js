@@ -7,7 +7,7 @@ import { plural, sum } from "./format.js";
 import { HEALTHS, healthBar, mark, tally, worst } from "./parts.js";
 
 const MOST_NAMED = 30;
-const WORST_NAMED = 8;
+const WORST_NAMED = 6;
 const SHAPES = {
   ready: "M3 1h4a2 2 0 0 1 2 2v4a2 2 0 0 1-2 2H3a2 2 0 0 1-2-2V3a2 2 0 0 1 2-2",
   progressing: "M5 1a4 4 0 1 0 0 8 4 4 0 0 0 0-8m0 2.2a1.8 1.8 0 1 1 0 3.6 1.8 1.8 0 0 1 0-3.6",
@@ -32,10 +32,21 @@ export function cells(by, names, counts) {
   const all = [...names.keys()];
   if (names.length <= MOST_NAMED) return h(".tiles", all.map(tile));
   const broken = (index) => counts[index][0] + counts[index][1];
-  const worstOnes = all.filter(broken).sort((a, b) => broken(b) - broken(a)).slice(0, WORST_NAMED);
+  const worstOnes = all
+    .filter(broken)
+    .sort((a, b) => broken(b) - broken(a))
+    .slice(0, WORST_NAMED);
   const chip = (index) =>
-    h("a.chip", { key: names[index], href: target(by, names[index]) }, mark(worst(counts[index])), label(names[index]));
-  return [map(by, names, counts), worstOnes.length > 0 && h(".chips", h("span.dim", "Worst off"), worstOnes.map(chip))];
+    h(
+      "a.chip",
+      { key: names[index], href: target(by, names[index]) },
+      mark(worst(counts[index])),
+      label(names[index]),
+    );
+  return [
+    map(by, names, counts),
+    worstOnes.length > 0 && h(".chips", h("span.dim", "Worst off"), worstOnes.map(chip)),
+  ];
 }
 
 function map(by, names, counts) {
@@ -72,9 +83,21 @@ function map(by, names, counts) {
     point(at < 0 ? 0 : at + step in names ? at + step : at);
   };
   const pattern = (health) =>
-    h("pattern", { id: health, width: 10, height: 10, patternUnits: "userSpaceOnUse" }, h("path", { class: health, d: SHAPES[health] }));
+    h(
+      "pattern",
+      { id: health, width: 10, height: 10, patternUnits: "userSpaceOnUse" },
+      h("path", { class: health, d: SHAPES[health] }),
+    );
   const swatch = (health) =>
-    h("span", h("svg", { viewBox: "0 0 10 10", "aria-hidden": "true" }, h("path", { class: health, d: SHAPES[health] })), health);
+    h(
+      "span",
+      h(
+        "svg",
+        { viewBox: "0 0 10 10", "aria-hidden": "true" },
+        h("path", { class: health, d: SHAPES[health] }),
+      ),
+      health,
+    );
   return h(
     ".map",
     h(
@@ -95,7 +118,13 @@ function map(by, names, counts) {
     ),
     h(
       "footer",
-      h("p", { "aria-live": "polite" }, at >= 0 ? [h("strong", label(names[at])), ` ${tally(counts[at])}`] : `Each cell is a ${by}, shown by its worst composition.`),
+      h(
+        "p",
+        { "aria-live": "polite" },
+        at >= 0
+          ? [h("strong", label(names[at])), ` ${tally(counts[at])}`]
+          : `Each cell is a ${by}, shown by its worst composition.`,
+      ),
       h(".legend", HEALTHS.map(swatch)),
     ),
   );

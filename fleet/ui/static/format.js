@@ -1,7 +1,11 @@
 // Numbers, times and sentences.
 
 const NUMBERS = new Intl.NumberFormat("en");
-const UNITS = [["d", 86400], ["h", 3600], ["min", 60]];
+const UNITS = [
+  ["d", 86400],
+  ["h", 3600],
+  ["min", 60],
+];
 
 export const number = (count) => NUMBERS.format(count);
 export const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;

@@ -31,15 +31,33 @@ export function page(frame, lost, content) {
     h(
       "aside",
       h("a.brand", { href: "/" }, h("img", { src: "/static/icon.svg", alt: "" }), "Fleet"),
-      h("nav", { "aria-label": "Screens" }, SECTIONS.map((section) => link(frame, ...section))),
+      h(
+        "nav",
+        { "aria-label": "Screens" },
+        SECTIONS.map((section) => link(frame, ...section)),
+      ),
       h(
         "footer",
-        h("p.pulse", { class: isStale ? "off" : frame && "on" }, isStale ? "Disconnected" : frame ? "Live" : "Connecting"),
+        h(
+          "p.pulse",
+          { class: isStale ? "off" : frame && "on" },
+          isStale ? "Disconnected" : frame ? "Live" : "Connecting",
+        ),
         frame && h("p.server", { title: frame.server }, frame.server.replace("https://", "")),
-        h("button.quiet", { onclick: nextTheme, "aria-label": `Theme: ${theme}` }, icon("theme"), h("span", `${capital(theme)} theme`)),
+        h(
+          "button.quiet",
+          { onclick: nextTheme, "aria-label": `Theme: ${theme}` },
+          icon("theme"),
+          h("span", `${capital(theme)} theme`),
+        ),
       ),
     ),
-    h("main", { tabindex: -1 }, banners(frame, lost), h(".screen", { key: location.pathname, class: isStale && "stale" }, content)),
+    h(
+      "main",
+      { tabindex: -1 },
+      banners(frame, lost),
+      h(".screen", { key: location.pathname, class: isStale && "stale" }, content),
+    ),
   ];
 }
 
@@ -56,23 +74,59 @@ function link(frame, path, symbol, title, counted) {
 }
 
 const banner = (tone, symbol, title, ...text) =>
-  h(".banner", { key: title, class: tone, role: tone === "degraded" ? "alert" : "status" }, icon(symbol), h("div", h("strong", title), " ", text));
+  h(
+    ".banner",
+    { key: title, class: tone, role: tone === "degraded" ? "alert" : "status" },
+    icon(symbol),
+    h("div", h("strong", title), " ", text),
+  );
 
 function banners(frame, lost) {
   const old = frame ? " What you see may be out of date." : "";
   if (lost === "refused") {
-    return banner("degraded", "lock", "This link has expired.", prose(`Open the one that \`fleet ui\` printed last.${old}`));
+    return banner(
+      "degraded",
+      "lock",
+      "This link has expired.",
+      prose(`Open the one that \`fleet ui\` printed last.${old}`),
+    );
   }
-  if (lost) return banner("degraded", "offline", "Disconnected.", prose(`\`fleet ui\` does not answer; trying again.${old}`));
+  if (lost)
+    return banner(
+      "degraded",
+      "offline",
+      "Disconnected.",
+      prose(`\`fleet ui\` does not answer; trying again.${old}`),
+    );
   if (!frame) return null;
-  if (frame.outage) return banner("degraded", "offline", "The cluster does not answer.", prose(`${capital(frame.outage)}.${old}`));
+  if (frame.outage)
+    return banner(
+      "degraded",
+      "offline",
+      "The cluster does not answer.",
+      prose(`${capital(frame.outage)}.${old}`),
+    );
   return [
-    frame.access === "loading" && frame.total > 0 && banner("progressing", "progressing", "Still reading.", `${number(frame.total)} compositions so far.`),
+    frame.access === "loading" &&
+      frame.total > 0 &&
+      banner("progressing", "progressing", "Still reading.", `${number(frame.total)} compositions so far.`),
     frame.running === false &&
-      banner("unknown", "unknown", "No fleet is running", `in ${frame.fleetNamespace}, so statuses are as it left them.`),
+      banner(
+        "unknown",
+        "unknown",
+        "No fleet is running",
+        `in ${frame.fleetNamespace}, so statuses are as it left them.`,
+      ),
     frame.unwritable && banner("unknown", "unknown", "The fleet cannot write.", frame.unwritable),
     frame.namespaces.length > 0 &&
-      banner("scope", "lock", "Showing only", frame.namespaces.slice(0, 8).join(", "), frame.namespaces.length > 8 && ", …", namespaceForm()),
+      banner(
+        "scope",
+        "lock",
+        "Showing only",
+        frame.namespaces.slice(0, 8).join(", "),
+        frame.namespaces.length > 8 && ", …",
+        namespaceForm(),
+      ),
   ];
 }
 
@@ -85,17 +139,31 @@ function namespaceForm() {
     if (ok) form.reset();
   };
   const field = { name: "namespace", required: true, pattern: "[a-z0-9][\\-a-z0-9]*", autocomplete: "off" };
-  return h("form.inline", { onsubmit }, h("input", { ...field, placeholder: "Namespace", "aria-label": "Namespace" }), h("button", "Show"));
+  return h(
+    "form.inline",
+    { onsubmit },
+    h("input", { ...field, placeholder: "Namespace", "aria-label": "Namespace" }),
+    h("button", "Show"),
+  );
 }
 
 /** Null once there are compositions to show, or it is known that there are none. */
 export function withoutCompositions(frame) {
   if (frame.access === "loading" && !frame.total) return loading("Reading the compositions");
   if (frame.access === "absent") {
-    return blank("compositions", "Fleet is not installed here", prose("This cluster has no Composition kind. `fleet crds` prints it."));
+    return blank(
+      "compositions",
+      "Fleet is not installed here",
+      prose("This cluster has no Composition kind. `fleet crds` prints it."),
+    );
   }
   if (frame.access === "forbidden") {
-    return blank("lock", "You may not list compositions here", "If you may in one namespace, name it.", namespaceForm());
+    return blank(
+      "lock",
+      "You may not list compositions here",
+      "If you may in one namespace, name it.",
+      namespaceForm(),
+    );
   }
   return null;
 }

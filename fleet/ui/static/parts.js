@@ -20,12 +20,22 @@ export const note = (...text) => h("p.note", text);
 export const more = (count, what = "") => count > 0 && note(`And ${number(count)} more ${what}`.trim() + ".");
 
 /** Backticks in a message mark a command. */
-export const prose = (text) => text.split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? h("code", part) : part));
+export const prose = (text) =>
+  text.split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? h("code", part) : part));
 
 export function healthBar(healths, waiting = 0) {
-  const [words, counts] = [["waiting", ...HEALTHS], [waiting, ...healths]];
-  const parts = words.map((word, index) => counts[index] > 0 && h("i", { class: word, "--share": counts[index] }));
-  return h(".bar", { role: "img", "aria-label": sum(counts) ? tally(counts, words) : "none" }, parts.reverse());
+  const [words, counts] = [
+    ["waiting", ...HEALTHS],
+    [waiting, ...healths],
+  ];
+  const parts = words.map(
+    (word, index) => counts[index] > 0 && h("i", { class: word, "--share": counts[index] }),
+  );
+  return h(
+    ".bar",
+    { role: "img", "aria-label": sum(counts) ? tally(counts, words) : "none" },
+    parts.reverse(),
+  );
 }
 
 export const meter = (share, label) =>
@@ -34,7 +44,12 @@ export const meter = (share, label) =>
 export function heading({ title, above, beside, lead, actions }) {
   return h(
     "header.heading",
-    h("div", above && h("nav.trail", { "aria-label": "Trail" }, above), h(".title", h("h1", title), beside), lead && h("p", lead)),
+    h(
+      "div",
+      above && h("nav.trail", { "aria-label": "Trail" }, above),
+      h(".title", h("h1", title), beside),
+      lead && h("p", lead),
+    ),
     actions && h(".actions", actions),
   );
 }
@@ -43,12 +58,19 @@ export const card = (title, aside, ...body) =>
   h("section.card", { "aria-label": title }, h("header", h("h2", title), aside && h(".aside", aside)), body);
 
 export const blank = (symbol, title, ...text) =>
-  h(".blank", { class: symbol }, h("span.halo", icon(symbol)), h("h2", title), text.map((each) => h("div", each)));
+  h(
+    ".blank",
+    { class: symbol },
+    h("span.halo", icon(symbol)),
+    h("h2", title),
+    text.map((each) => h("div", each)),
+  );
 
 export const loading = (what = "Loading") =>
   h(".loading", { role: "status", "aria-busy": "true" }, h("p", `${what}…`), h("i"), h("i"), h("i"));
 
-export const forbidden = (what, rights) => blank("lock", `You may not read ${what}`, `That takes the right to ${rights}.`);
+export const forbidden = (what, rights) =>
+  blank("lock", `You may not read ${what}`, `That takes the right to ${rights}.`);
 
 /** Columns named in `optional` give way in a narrow window. */
 export function table(columns, rows, optional = []) {
@@ -57,8 +79,23 @@ export function table(columns, rows, optional = []) {
     ".scroll",
     h(
       "table",
-      h("thead", h("tr", columns.map((title, index) => h("th", { scope: "col", ...kind(index) }, title)))),
-      h("tbody", rows.map(([key, ...cells]) => h("tr", { key }, cells.map((cell, index) => h("td", kind(index), cell))))),
+      h(
+        "thead",
+        h(
+          "tr",
+          columns.map((title, index) => h("th", { scope: "col", ...kind(index) }, title)),
+        ),
+      ),
+      h(
+        "tbody",
+        rows.map(([key, ...cells]) =>
+          h(
+            "tr",
+            { key },
+            cells.map((cell, index) => h("td", kind(index), cell)),
+          ),
+        ),
+      ),
     ),
   );
 }
@@ -68,7 +105,8 @@ export const compositionLink = (row) =>
 
 export const filterLink = (key, name) => name && h("a", { href: toCompositions({ [key]: name }) }, name);
 
-export const statusOf = (row) => h("span.badges", badge(row.health, row.status), row.paused && badge("paused"));
+export const statusOf = (row) =>
+  h("span.badges", badge(row.health, row.status), row.paused && badge("paused"));
 
 export function compositionTable(rows) {
   const hasClusters = rows.some((row) => row.cluster);

@@ -3,31 +3,69 @@ import { ask } from "../ask.js";
 import { h } from "../dom.js";
 import { capital, number, plural, sum } from "../format.js";
 import { icon } from "../icons.js";
-import { HEALTHS, badge, blank, card, compositionTable, forbidden, heading, healthBar, loading, meter, more, note, prose, table, tally, time } from "../parts.js";
+import {
+  HEALTHS,
+  badge,
+  blank,
+  card,
+  compositionTable,
+  forbidden,
+  heading,
+  healthBar,
+  loading,
+  meter,
+  more,
+  note,
+  prose,
+  table,
+  tally,
+  time,
+} from "../parts.js";
 
-const TONES = { Complete: "ready", Halted: "degraded", Waiting: "unknown", Paused: "paused", Superseded: "paused", Undone: "paused" };
+const TONES = {
+  Complete: "ready",
+  Halted: "degraded",
+  Waiting: "unknown",
+  Paused: "paused",
+  Superseded: "paused",
+  Undone: "paused",
+};
 
 export const toneOf = (state) => TONES[state] ?? "progressing";
 const stateBadge = (state) => state && badge(toneOf(state), state);
-const counted = ({ healths, waiting }) => tally([...healths, waiting], [...HEALTHS, "not reached"]) || "No compositions";
+const counted = ({ healths, waiting }) =>
+  tally([...healths, waiting], [...HEALTHS, "not reached"]) || "No compositions";
 
 function unreadable(access, frame) {
   if (access === "loading") return loading();
-  return access === "forbidden" && forbidden("rollouts", `list and watch Synthesizers, and ConfigMaps in ${frame.fleetNamespace}`);
+  return (
+    access === "forbidden" &&
+    forbidden("rollouts", `list and watch Synthesizers, and ConfigMaps in ${frame.fleetNamespace}`)
+  );
 }
 
 export function rollouts(screen, frame) {
   const row = (each) => [
     each.name,
-    [h("a.name", { href: toRollout(each.name) }, each.name), h("p.message", capital(each.problem || each.message))],
+    [
+      h("a.name", { href: toRollout(each.name) }, each.name),
+      h("p.message", capital(each.problem || each.message)),
+    ],
     stateBadge(each.state),
     h(".progress", healthBar(each.healths, each.waiting), h("small", counted(each))),
   ];
   const list = () =>
     screen.rollouts.length
-      ? h("section.card", table(["Synthesizer", "State", "Compositions"], screen.rollouts.map(row), ["Compositions"]), more(screen.more))
+      ? h(
+          "section.card",
+          table(["Synthesizer", "State", "Compositions"], screen.rollouts.map(row), ["Compositions"]),
+          more(screen.more),
+        )
       : blank("rollouts", "No rollouts", "Each change of a Synthesizer shows here as it spreads.");
-  return [heading({ title: "Rollouts", lead: "How far the last change of each synthesizer has come." }), unreadable(screen.access, frame) || list()];
+  return [
+    heading({ title: "Rollouts", lead: "How far the last change of each synthesizer has come." }),
+    unreadable(screen.access, frame) || list(),
+  ];
 }
 
 export function rollout(screen, frame, name) {
@@ -35,7 +73,8 @@ export function rollout(screen, frame, name) {
   const instead =
     unreadable(screen.access, frame) ||
     (screen.access === "absent" && blank("search", "There is no such Synthesizer")) ||
-    (screen.off && blank("rollouts", "Its waves are switched off", "A change reaches every composition without a check."));
+    (screen.off &&
+      blank("rollouts", "Its waves are switched off", "A change reaches every composition without a check."));
   if (instead) return [heading({ title: name, above }), instead];
   const version = (each, index) => [
     index,
@@ -45,14 +84,24 @@ export function rollout(screen, frame, name) {
     time(each.started),
   ];
   return [
-    heading({ title: name, above, beside: stateBadge(screen.state), lead: prose(`${capital(screen.message)}.`), actions: actions(screen) }),
+    heading({
+      title: name,
+      above,
+      beside: stateBadge(screen.state),
+      lead: prose(`${capital(screen.message)}.`),
+      actions: actions(screen),
+    }),
     screen.problem && h("p.problem", screen.problem),
     card(
       screen.waves.length ? "Waves" : "Compositions",
       h("a.link", { href: toCompositions({ synthesizer: name }) }, "All its compositions"),
       h(
         ".padded",
-        screen.waves.length > 0 && h("ol.waves", screen.waves.map((each, index) => wave(each, index + 1, screen.state))),
+        screen.waves.length > 0 &&
+          h(
+            "ol.waves",
+            screen.waves.map((each, index) => wave(each, index + 1, screen.state)),
+          ),
         h(".progress.large", healthBar(screen.healths, screen.waiting), h("small", counted(screen))),
       ),
     ),
@@ -63,7 +112,11 @@ export function rollout(screen, frame, name) {
         screen.failing.length ? compositionTable(screen.failing) : note("None that this change has reached."),
         more(screen.moreFailing),
       ),
-    card("Versions", null, table(["Generation", "State", "Change", "Started"], screen.history.map(version), ["Started"])),
+    card(
+      "Versions",
+      null,
+      table(["Generation", "State", "Change", "Started"], screen.history.map(version), ["Started"]),
+    ),
   ];
 }
 
@@ -90,12 +143,27 @@ function actions({ name, generation, state, healths, waiting, isRolling, canPaus
       command: `fleet rollout ${action} ${name}`,
       action: { action, synthesizer: name, generation },
     };
-    return h("button", { key: action, onclick: () => ask({ ...question, verb, danger }) }, icon(action), verb);
+    return h(
+      "button",
+      { key: action, onclick: () => ask({ ...question, verb, danger }) },
+      icon(action),
+      verb,
+    );
   };
-  const onwards = isRolling ? `The change goes on towards ${plural(waiting, "further composition")}.` : "The next change will roll out as usual.";
+  const onwards = isRolling
+    ? `The change goes on towards ${plural(waiting, "further composition")}.`
+    : "The next change will roll out as usual.";
   return [
-    canPause && button("pause", "This change, and later ones, will reach no further composition until you resume. Those that have it keep it."),
-    canResume && button("resume", onwards + (state === "Halted" ? " If the cause of the halt is still there, it halts again." : "")),
+    canPause &&
+      button(
+        "pause",
+        "This change, and later ones, will reach no further composition until you resume. Those that have it keep it.",
+      ),
+    canResume &&
+      button(
+        "resume",
+        onwards + (state === "Halted" ? " If the cause of the halt is still there, it halts again." : ""),
+      ),
     undoTo != null &&
       button(
         "undo",
