@@ -26,9 +26,9 @@ class Event(NamedTuple):
 def event_of(obj: Obj) -> Event:
     subject, series = obj.get("involvedObject", {}), obj.get("series") or {}
     time = series.get("lastObservedTime") or obj.get("lastTimestamp") or obj["metadata"]["creationTimestamp"]
-    texts = (obj.get(field, "") for field in ("type", "reason", "message"))
+    texts = {field: obj.get(field, "") for field in ("type", "reason", "message")}
     times = series.get("count") or obj.get("count") or 1
-    return Event(time, subject.get("kind", ""), subject.get("name", ""), *texts, times=times)
+    return Event(time, subject.get("kind", ""), subject.get("name", ""), times=times, **texts)
 
 
 def latest_events(events: Iterable[Event], composition: Meta, output: Output, secrets: Secrets) -> list[Obj]:
