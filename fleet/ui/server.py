@@ -139,8 +139,8 @@ class _Streams:
         self._wanted.set()
         response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson"})
         await response.prepare(request)
-        works = (partial(self._write, response, show), *beside)
-        tasks = [asyncio.ensure_future(work()) for work in works]
+        works = [self._write(response, show), *(work() for work in beside)]
+        tasks = [asyncio.ensure_future(work) for work in works]
         self._open.update(tasks)
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

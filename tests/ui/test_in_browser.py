@@ -57,7 +57,12 @@ async def world():
         async with headless_browser() as browser:
             link = (await dev.until(lambda: LINK.search(dev.logs())))[0]
             async with connect(Cluster(str(dev.kubeconfig))) as client:
-                yield SimpleNamespace(dev=dev, link=link, client=client, context=await browser.new_context())
+                yield SimpleNamespace(
+                    dev=dev,
+                    link=link,
+                    client=client,
+                    context=await browser.new_context(reduced_motion="reduce"),
+                )
 
 
 @pytest_asyncio.fixture(loop_scope="module")
@@ -75,7 +80,6 @@ async def page(world):
             and faults.append(said.text)
         ),
     )
-    await page.goto(world.link)
     yield page
     await page.close()
     assert faults == []
@@ -84,6 +88,11 @@ async def page(world):
 @pytest_asyncio.fixture(loop_scope="module")
 async def tenant(world):
     return await new_tenant(world)
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def on_dev(world, page):
+    await page.goto(world.link)
 
 
 async def new_tenant(world):
@@ -201,6 +210,7 @@ async def test_many_tenants_are_a_map_for_pointer_and_keyboard(world, page):
         await expect(page.locator("tbody a.name")).to_have_text([f"{tenants[1].namespace}/lost"])
 
 
+@pytest.mark.usefixtures("on_dev")
 async def test_the_list_and_fleet_get_filter_alike_and_the_address_keeps_the_filter(world, page, tenant):
     await tenant.synthesizer("web")
     await tenant.composition("gold", "web", labels={"tier": "gold"})
@@ -252,6 +262,7 @@ async def test_the_list_and_fleet_get_filter_alike_and_the_address_keeps_the_fil
     ]
 
 
+@pytest.mark.usefixtures("on_dev")
 async def test_one_composition_shows_inputs_resources_cause_events_and_changes(page, tenant):
     await tenant.put(config_map("settings"))
     await tenant.synthesizer(
@@ -278,6 +289,7 @@ async def test_one_composition_shows_inputs_resources_cause_events_and_changes(p
     await expect(page.locator("main")).to_contain_text("There is no such composition")
 
 
+@pytest.mark.usefixtures("on_dev")
 async def test_a_rollout_is_paused_resumed_and_undone(page, tenant):
     name, title = tenant.synthesizer_name("app"), page.locator(".heading")
     good = await tenant.synthesizer("app")
@@ -345,6 +357,7 @@ async def test_an_approval_deletes_what_it_showed_and_nothing_else(world, page, 
         await expect(page.locator("main")).to_contain_text("Nothing is held")
 
 
+@pytest.mark.usefixtures("on_dev")
 async def test_shards_and_clusters_show_load_reach_and_moves(world, page, tenant):
     near, far = f"{tenant.namespace}-near", f"{tenant.namespace}-far"
     own = world.dev.kubeconfig.read_bytes()
@@ -364,6 +377,7 @@ async def test_shards_and_clusters_show_load_reach_and_moves(world, page, tenant
     await expect(card(page, "Moves")).to_contain_text(f"from {shard.name} to shard-")
 
 
+@pytest.mark.usefixtures("on_dev")
 async def test_markup_stays_text(page, tenant):
     await tenant.synthesizer("app", [config_map(MARKUP, {"key": MARKUP}, labels={"label": MARKUP})])
     await tenant.composition("app", synthesisEnv=[{"name": "NOTE", "value": MARKUP}])
@@ -404,6 +418,7 @@ async def first_states(link, *paths):
     return sent
 
 
+@pytest.mark.usefixtures("on_dev")
 async def test_no_value_of_a_secret_reaches_the_browser(world, page, tenant, tmp_path):
     old, new, made = (uuid.uuid4().hex for _ in range(3))
     copied = 'base64.b64decode(inputs["login"]["data"]["key"]).decode()'
@@ -551,6 +566,7 @@ async def test_loading_an_outage_and_having_no_rights_each_look_like_it(world, p
         await expect(main).to_contain_text("You may not list compositions here")
 
 
+@pytest.mark.usefixtures("on_dev")
 async def test_it_fits_a_narrow_window_in_light_and_dark(page, tenant):
     name = "a-long-name-" * 4 + "app"
     await tenant.emit(name, [config_map(name)])
