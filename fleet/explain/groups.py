@@ -10,7 +10,7 @@ import msgspec
 from fleet.compositions.api import COMPOSITION, SYNTHESIZER, Composition, Synthesizer, parse
 from fleet.compositions.clusters.api import IN_USE, TARGET_CLUSTER
 from fleet.compositions.packages.api import PACKAGE
-from fleet.compositions.pinning.synthesizer import pinned_in
+from fleet.compositions.pinning.pinned import pinned_in
 from fleet.compositions.rollouts.freeze import FREEZE, freeze_of
 from fleet.compositions.rollouts.set_members import seen_by, synthesizers_of
 from fleet.compositions.set_member import SET, SYNTHESIZER_PREFIX

@@ -10,7 +10,8 @@ import msgspec
 from fleet.compositions.api import SYNTHESIZER, Synthesizer, parse
 from fleet.compositions.diff.bindings import InputName
 from fleet.compositions.packages.files import is_package
-from fleet.compositions.pinning.synthesizer import digest_of, pinned_in
+from fleet.compositions.pinning.pinned import pinned_in
+from fleet.compositions.pinning.synthesizer import digest_of
 from fleet.compositions.slices.store import LAST_APPLIED
 from fleet.engine.redaction import Redactor, secret_values
 from fleet.errors import UserError

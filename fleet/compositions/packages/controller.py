@@ -16,7 +16,8 @@ from fleet.compositions.packages.api import PACKAGE, Package, PackageSpec, Packa
 from fleet.compositions.packages.snapshot import Revision, check, interval_of, synthesizer_spec
 from fleet.compositions.packages.sources.cache import SourceCache
 from fleet.compositions.pinning.controller import PinningController
-from fleet.compositions.pinning.synthesizer import NameTaken, keep_synthesizer, pinned_in
+from fleet.compositions.pinning.pinned import pinned_in
+from fleet.compositions.pinning.synthesizer import NameTaken, keep_synthesizer
 from fleet.compositions.status.phase import with_ready
 from fleet.engine.reconcile import DONE, Result, done, requeue_after
 from fleet.engine.tasks import end_tasks

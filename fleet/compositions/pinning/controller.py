@@ -10,7 +10,7 @@ import msgspec
 from fleet.compositions.api import Synthesizer
 from fleet.compositions.cached_client import put_status
 from fleet.compositions.context import Context
-from fleet.compositions.pinning.synthesizer import pinned_in
+from fleet.compositions.pinning.pinned import pinned_in
 from fleet.engine.informer import Informer, Source, typed
 from fleet.engine.optional_kind import while_served
 from fleet.engine.partitions import Key

@@ -8,15 +8,15 @@ import msgspec
 
 from fleet.compositions.api import SYNTHESIZER, Ref, Synthesizer, SynthesizerSpec, parse
 from fleet.compositions.cached_client import owner_reference
+from fleet.compositions.pinning.pinned import PINNED, Pinned, pinned_in
 from fleet.compositions.rollouts.settings import WAVES
 from fleet.engine.informer import Informer
 from fleet.engine.metadata import PREFIX
 from fleet.errors import UserError
 from fleet.kube.client import Client
 from fleet.kube.kinds import Kind, Obj
-from fleet.kube.meta import Meta, Record
+from fleet.kube.meta import Meta
 
-PINNED: Final = PREFIX + "pinned"
 MAX_SNAPSHOT_BYTES: Final = 128 * 1024
 """A rollout's record holds six of them."""
 _WAVES: Final = "1,10%,50%,100%"
@@ -24,26 +24,6 @@ _WAVES: Final = "1,10%,50%,100%"
 
 class NameTaken(Exception):
     pass
-
-
-class Pinned(Record, frozen=True):
-    owner: str = ""
-    """`KIND/NAME`."""
-    digest: str = ""
-    """Of the spec that was last written. The Synthesizer has another after an undo."""
-    annotations: tuple[str, ...] = ()
-    """The keys that were passed on."""
-    note: str = ""
-    """What the owner has to remember of that spec."""
-
-
-def pinned_in(synthesizer: Synthesizer | None) -> Pinned:
-    try:
-        return msgspec.json.decode(
-            synthesizer.metadata.annotations[PINNED] if synthesizer else "", type=Pinned
-        )
-    except (KeyError, msgspec.DecodeError):
-        return Pinned()
 
 
 def pinning(image: str, snapshot: msgspec.Struct, refs: tuple[Ref, ...] = ()) -> SynthesizerSpec:

@@ -13,7 +13,8 @@ from fleet.compositions import tallies
 from fleet.compositions.api import COMPOSITION, SYNTHESIZER, Synthesizer
 from fleet.compositions.context import Context
 from fleet.compositions.pinning.controller import PinningController
-from fleet.compositions.pinning.synthesizer import NameTaken, check_size, keep_synthesizer, pinned_in
+from fleet.compositions.pinning.pinned import pinned_in
+from fleet.compositions.pinning.synthesizer import NameTaken, check_size, keep_synthesizer
 from fleet.compositions.set_member import LEAVING, SET, SYNTHESIZER_PREFIX, Leaving, stamp_on
 from fleet.compositions.sets import counts
 from fleet.compositions.sets.api import COMPOSITION_SET, CompositionSet, SetSpec, SetStatus
