@@ -15,6 +15,7 @@ SUITES: Final = (
     "waves",
     "failover",
     "scale",
+    "pods",
     "heavy",
     "coordinator",
     "operator",

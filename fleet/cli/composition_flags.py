@@ -73,7 +73,7 @@ class CompositionFlags:
     ] = None
     pods: PodFlags = field(default_factory=PodFlags)
 
-    def controller(self, namespace: str) -> EngineController:
+    def controller(self, namespace: str, fence: float | None = None) -> EngineController:
         # Imported here, so that --help and a fleet of other controllers do without it.
         from fleet.compositions.controller import Compositions
         from fleet.compositions.options import Options
@@ -90,7 +90,7 @@ class CompositionFlags:
             Options(
                 runners=runners,
                 namespace=namespace,
-                pods=self.pods.options(namespace),
+                pods=self.pods.options(namespace, fence),
                 concurrency_limit=self.concurrency_limit,
                 rollout_cooldown=seconds("--rollout-cooldown", self.rollout_cooldown),
                 synthesis_timeout=seconds("--synthesis-timeout", self.synthesis_timeout, least="1ms"),

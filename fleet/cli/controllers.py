@@ -24,9 +24,9 @@ class ControllerFlags:
     flux: FluxFlags = field(default_factory=FluxFlags)
     rivven_namespace: Annotated[str, flag("Rivven", "Handle only this namespace.", "NAME")] = ""
 
-    def chosen(self, namespace: str = "fleet-system") -> list[EngineController]:
+    def chosen(self, namespace: str = "fleet-system", fence: float | None = None) -> list[EngineController]:
         known = {
-            "compositions": lambda: self.compositions.controller(namespace),
+            "compositions": lambda: self.compositions.controller(namespace, fence),
             "flux": self.flux.controller,
             "rivven": self._rivven,
         }

@@ -52,8 +52,8 @@ class PodFlags:
     ] = None
     keep_failed_pods: Annotated[str, _flag("How long to keep a Pod that failed.", "DURATION")] = "0"
 
-    def options(self, namespace: str) -> PodOptions:
-        """`namespace` is Fleet's own."""
+    def options(self, namespace: str, fence: float | None = None) -> PodOptions:
+        """`namespace` is Fleet's own. `fence` is for how long a silent shard is sure to keep its permits."""
         chosen = self.synthesis_namespace
         return PodOptions(
             namespace=namespace_name("--synthesis-namespace", chosen) if chosen else namespace,
@@ -68,6 +68,7 @@ class PodFlags:
             affinity=_affinity(self.synthesis_affinity or ""),
             service_account=self.synthesis_service_account or "",
             keep_failed=seconds("--keep-failed-pods", self.keep_failed_pods),
+            warm_silence=fence or PodOptions.warm_silence,
         )
 
 

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Annotated, Literal
 
 from actors.settings import FleetSettings
+from actors.timing import LeaseTiming
 from fleet.cli.controllers import ControllerFlags
 from fleet.cli.flags import flag, host_and_port, seconds
 from fleet.errors import UserError
@@ -46,6 +47,7 @@ class RunFlags:
     ] = "text"
 
     def settings(self, cluster: Cluster) -> FleetSettings:
+        lease_duration = seconds("--lease-duration", self.lease_duration)
         return FleetSettings(
             cluster=cluster,
             runtime=self.runtime,
@@ -56,13 +58,13 @@ class RunFlags:
             clusters_per_shard=self.clusters_per_shard,
             shrink_after=seconds("--shrink-after", self.shrink_after),
             namespace=self.namespace,
-            lease_duration=seconds("--lease-duration", self.lease_duration),
+            lease_duration=lease_duration,
             listen=host_and_port("--listen", self.listen),
             qps=self.qps,
             yield_to=self.yield_to or None,
             log_level=self.log_level,
             log_format=self.log_format,
-            controllers=self.controllers.chosen(self.namespace),
+            controllers=self.controllers.chosen(self.namespace, LeaseTiming(lease_duration).fence),
         )
 
 

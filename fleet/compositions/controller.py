@@ -59,6 +59,8 @@ class Compositions(EngineController):
         targets = engine.add(Targets(engine, self.options, clusters, cluster_on))
         engine.add(Service(ClusterController(engine, self.options, targets).run))
         compositions = CompositionReconciler(engine, self.options, runners, targets)
+        if pods:
+            compositions.context.synthesizers.handlers.append(pods.warm.observe)
         symphonies = SymphonyReconciler(compositions.context)
         compositions.observers.append(symphonies.observe_composition)
         compositions.observers.append(partial(brake.count_holds, engine.holds))

@@ -145,7 +145,7 @@ async def test_compositions_have_the_rights_that_they_need(installed):
     await tenant.put(config_map("settings"))
     await tenant.synthesizer("app", [config_map("first")], refs=[ref("settings")])
     await tenant.composition("app", bindings=[binding("settings")])
-    await tenant.synthesizer("part", [config_map("part")])
+    await tenant.synthesizer("part", [config_map("part")], keep_warm="1ms")
     variations = [{"synthesizer": {"name": tenant.synthesizer_name("part")}}]
     symphony = {"apiVersion": SYMPHONY.api_version, "kind": SYMPHONY.kind, "metadata": {"name": "all"}}
     await tenant.put(symphony | {"spec": {"variations": variations}}, SYMPHONY)

@@ -1,10 +1,11 @@
 """`fleet run` with its default runner, and `fleet node` to run the Pods."""
 
 import os
+from functools import partial
 from signal import SIGKILL
 
 from fleet.compositions.crds import definitions
-from fleet.compositions.runners.pod.manifest import POD
+from fleet.compositions.runners.pod.manifest import POD, WARM_LABEL
 from fleet.kube.client import connect
 from fleet.kube.documents import read_objects
 from fleet.kube.install import apply_all
@@ -41,16 +42,20 @@ async def test_examples_run_in_pods_and_a_killed_shard_leaves_none(
             for name in ("shop-site", "blog-page"):
                 await tenant.shows(name, {"greeting": "welcome", "theme": "light"})
 
-            gate = tmp_path / "gate"
-            await tenant.synthesizer("slow", command=gated([config_map("late")], gate))
-            await tenant.composition("slow")
-            orphans = await eventually(lambda: with_argument(str(gate)))
+            gates, orphans = {"slow": tmp_path / "gate", "warm": tmp_path / "other"}, []
+            for (name, gate), keep_warm in zip(gates.items(), (None, "1h"), strict=True):
+                await tenant.synthesizer(name, command=gated([config_map(name)], gate), keep_warm=keep_warm)
+                await tenant.composition(name)
+                orphans += await eventually(partial(with_argument, str(gate)))
             os.kill(fleet.status()["shards"][0]["pid"], SIGKILL)
             await eventually(lambda: not alive(orphans))
-            gate.touch()
-            await tenant.reaches("slow")
+            for name, gate in gates.items():
+                gate.touch()
+                await tenant.reaches(name)
 
-            assert await client.items(POD) == []
+            (idle,) = await client.items(POD)
+            assert idle["metadata"]["labels"][WARM_LABEL] == tenant.synthesizer_name("warm")
             assert (await fleet.stop(), await node.stop()) == (0, 0)
+        assert await client.items(POD) == []
         assert await client.items(NODE) == []
         assert "correct-horse-battery" not in fleet.logs() + node.logs()

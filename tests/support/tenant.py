@@ -109,13 +109,15 @@ class Tenant:
     def synthesizer_name(self, name):
         return f"{self.namespace}-{name}"
 
-    async def synthesizer(self, name, items=(), *, waves=True, **spec):
+    async def synthesizer(self, name, items=(), *, waves=True, keep_warm=None, **spec):
         """Creates or changes one. It prints `items`, unless `spec` has a command."""
-        off = {} if waves else {"annotations": {"fleet.reconciler/rollout": "off"}}
+        annotations = {} if waves else {"fleet.reconciler/rollout": "off"}
+        annotations |= {"fleet.reconciler/keep-warm": keep_warm} if keep_warm else {}
         obj = {
             "apiVersion": SYNTHESIZER.api_version,
             "kind": SYNTHESIZER.kind,
-            "metadata": {"name": self.synthesizer_name(name)} | off,
+            "metadata": {"name": self.synthesizer_name(name)}
+            | ({"annotations": annotations} if annotations else {}),
             "spec": {"image": "none", "command": printing(items)} | spec,
         }
         return await self.client.apply(SYNTHESIZER, obj, manager="test")

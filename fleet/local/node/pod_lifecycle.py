@@ -1,4 +1,4 @@
-"""One Pod on the stand-in node: its volumes, its containers one after another, and its status."""
+"""One Pod on the stand-in node: its volumes, its containers and its status."""
 
 import asyncio
 import base64
@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from fleet.compositions.runners.pod.manifest import POD
+from fleet.engine.tasks import fan_out
 from fleet.kube.client import Client
 from fleet.kube.kinds import SECRET, Obj
 from fleet.local.node import sandbox
@@ -33,6 +34,7 @@ class PodLifecycle:
         self._namespace, self._name = pod["metadata"]["namespace"], pod["metadata"]["name"]
         self._states: dict[str, Obj] = {}
         self._started = now()
+        self._reporting = asyncio.Lock()
 
     async def run(self) -> None:
         if lacking := _unsupported(self._pod["spec"]):
@@ -63,31 +65,42 @@ class PodLifecycle:
 
     async def _run_containers(self) -> str:
         """Returns the phase that the Pod is left in."""
-        machine = self._machine
-        for group, phase in (("initContainers", "Pending"), ("containers", "Running")):
-            for container in self._pod["spec"].get(group, ()):
-                name, image = container["name"], machine.image(container["image"])
-                if not image.root.is_dir():
-                    message = f"{image.root} is not a folder"
-                    self._states[name] = {"waiting": {"reason": "ErrImagePull", "message": message}}
-                    return "Pending"
-                self._states[name] = {"running": {"startedAt": now()}}
-                await self._report(phase)
-                words = sandbox.arguments(
-                    self._pod, container, image, self._folder / "volumes", machine.folder
-                )
-                ended = await sandbox.execute(machine.bubblewrap, words, self._folder / f"{name}.log")
-                self._states[name] = {"terminated": ended | {"finishedAt": now()}}
-                if ended["exitCode"]:
-                    return "Failed"
+        spec = self._pod["spec"]
+        stages = [([container], "Pending") for container in spec.get("initContainers", ())]
+        for containers, phase in (*stages, (spec["containers"], "Running")):
+            if not self._pull(containers):
+                return "Pending"
+            self._states |= {container["name"]: {"running": {"startedAt": now()}} for container in containers}
+            await self._report(phase)
+            await fan_out(self._run_container, iter(containers), len(containers))
+            if any(self._states[container["name"]]["terminated"]["exitCode"] for container in containers):
+                return "Failed"
         return "Succeeded"
 
+    def _pull(self, containers: list[Obj]) -> bool:
+        for container in containers:
+            if not (root := self._machine.image(container["image"]).root).is_dir():
+                waiting = {"reason": "ErrImagePull", "message": f"{root} is not a folder"}
+                self._states[container["name"]] = {"waiting": waiting}
+                return False
+        return True
+
+    async def _run_container(self, container: Obj) -> None:
+        machine, name = self._machine, container["name"]
+        image = machine.image(container["image"])
+        words = sandbox.arguments(self._pod, container, image, self._folder / "volumes", machine.folder)
+        ended = await sandbox.execute(machine.bubblewrap, words, self._folder / f"{name}.log")
+        self._states[name] = {"terminated": ended | {"finishedAt": now()}}
+        if any("running" in state for state in self._states.values()):
+            await self._report("Running")
+
     async def _report(self, phase: str, **more: str) -> None:
-        status: Obj = {"phase": phase, "startTime": self._started, **more}
-        for group, field in _LISTS.items():
-            status[field] = [self._status_of(container) for container in self._pod["spec"].get(group, ())]
-        patch = {"metadata": {"uid": self._pod["metadata"]["uid"]}, "status": status}
-        await self._machine.client.patch(POD, self._namespace, self._name, patch, subresource="status")
+        async with self._reporting:
+            status: Obj = {"phase": phase, "startTime": self._started, **more}
+            for group, field in _LISTS.items():
+                status[field] = [self._status_of(container) for container in self._pod["spec"].get(group, ())]
+            patch = {"metadata": {"uid": self._pod["metadata"]["uid"]}, "status": status}
+            await self._machine.client.patch(POD, self._namespace, self._name, patch, subresource="status")
 
     def _status_of(self, container: Obj) -> Obj:
         state = self._states.get(container["name"], {"waiting": {"reason": "PodInitializing"}})

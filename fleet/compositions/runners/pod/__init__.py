@@ -1,1 +1,1 @@
-"""The pod runner: one Pod for each synthesis, which gets its input from the shard and no API credentials."""
+"""The pod runner. A Pod, new or warm, gets its input from the shard and no API credentials."""

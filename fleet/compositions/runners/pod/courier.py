@@ -15,7 +15,7 @@ import ssl
 import stat
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ TICKET = Path("/.fleet-ticket/ticket")
 SHELL = "busybox"
 MAX_STDERR_BYTES = 64 * 1024
 MAX_LINE_BYTES = 1024
+KILLED = 128 + 9
 
 _CONNECT_SECONDS = 5
 """A new Pod's network policy can take a moment to come into force."""
@@ -37,15 +38,19 @@ class TransferError(Exception):
     pass
 
 
-def header(parts: Sequence[bytes] = (), **fields: Any) -> bytes:
+def header(parts: Sequence[bytes | bytearray] = (), **fields: Any) -> bytes:
     return json.dumps(fields | {"sizes": [len(part) for part in parts]}).encode() + b"\n"
 
 
-def _fetch(ticket: dict[str, Any]) -> int:
+def copy_shell(mode: int) -> None:
     if not (shell := shutil.which(SHELL)):
         raise TransferError(f"there is no {SHELL} on the PATH; --synthesis-image must be Fleet's image")
     shutil.copyfile(shell, SHARED / SHELL)
-    (SHARED / SHELL).chmod(0o555)
+    (SHARED / SHELL).chmod(mode)
+
+
+def _fetch(ticket: dict[str, Any]) -> int:
+    copy_shell(0o555)
     (SHARED / "tmp").mkdir()
     for name in ("stdout", "stderr"):
         os.mkfifo(SHARED / f"{name}.pipe")
@@ -85,16 +90,28 @@ def exchange(ticket: dict[str, Any], parts: Sequence[bytes] = (), **fields: Any)
 
 def connect(ticket: dict[str, Any]) -> ssl.SSLSocket:
     """Returns only a connection to the holder of the very certificate that the ticket names."""
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    connection = context.wrap_socket(_connect_tcp(ticket["host"], ticket["port"]))
-    if hashlib.sha256(connection.getpeercert(binary_form=True) or b"").hexdigest() != ticket["certificate"]:
+    connection = tls_context().wrap_socket(connect_tcp(ticket["host"], ticket["port"]))
+    try:
+        check_certificate(ticket, connection.getpeercert(binary_form=True))
+    except TransferError:
         connection.close()
-        raise TransferError(f"what answers at {ticket['host']} is not the shard that started this Pod")
+        raise
     return connection
 
 
-def _connect_tcp(host: str, port: int) -> socket.socket:
+def tls_context() -> ssl.SSLContext:
+    """It accepts any certificate, so `check_certificate` must follow."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context
+
+
+def check_certificate(ticket: dict[str, Any], certificate: bytes | None) -> None:
+    if hashlib.sha256(certificate or b"").hexdigest() != ticket["certificate"]:
+        raise TransferError(f"what answers at {ticket['host']} is not the shard that started this Pod")
+
+
+def connect_tcp(host: str, port: int) -> socket.socket:
     deadline = time.monotonic() + _CONNECT_SECONDS
     while True:
         try:
@@ -111,12 +128,12 @@ def _connect_tcp(host: str, port: int) -> socket.socket:
             return plain
 
 
-def _main(verb: str) -> int | str:
+def main(verb: Callable[[dict[str, Any]], int]) -> int | str:
     try:
         ticket = json.loads(TICKET.read_bytes())
         if ticket["version"] != VERSION:
             raise TransferError("--synthesis-image holds another version of Fleet than the shard runs")
-        return {"fetch": _fetch, "deliver": _deliver}[verb](ticket)
+        return verb(ticket)
     except (TransferError, OSError) as error:
         return str(error)
     except ValueError:
@@ -124,4 +141,4 @@ def _main(verb: str) -> int | str:
 
 
 if __name__ == "__main__":
-    sys.exit(_main(sys.argv[1]))
+    sys.exit(main({"fetch": _fetch, "deliver": _deliver}[sys.argv[1]]))

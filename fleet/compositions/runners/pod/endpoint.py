@@ -5,8 +5,8 @@ import errno
 import hashlib
 import secrets
 import socket
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Annotated, Literal, NamedTuple
 from urllib.parse import urlsplit
@@ -27,28 +27,40 @@ class PodOutput(NamedTuple):
 
 
 class _Header(msgspec.Struct):
-    verb: Literal["fetch", "deliver"]
+    verb: Literal["fetch", "deliver", "attach"]
     token: str
     sizes: list[Annotated[int, msgspec.Meta(ge=0)]]
     status: int = 0
 
 
-@dataclass
-class _Transfer:
-    files: Sequence[bytes]
-    delivered: Callable[[PodOutput], None]
-    next_verb: str = "fetch"
+Serve = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
+
+
+@dataclass(kw_only=True)
+class _Ticket:
+    next_verb: str
     connections: list[asyncio.StreamWriter] = field(default_factory=list)
 
 
+@dataclass
+class _Transfer(_Ticket):
+    files: Sequence[bytes]
+    delivered: Callable[[PodOutput], None]
+
+
+@dataclass
+class _Attachment(_Ticket):
+    serve: Serve
+
+
 class Endpoint:
-    """A token is good for one fetch and then one delivery. Anyone else is hung up on."""
+    """A token is good for one fetch and then one delivery, or to attach once. Anyone else is hung up on."""
 
     def __init__(self, address: str, ports: range, api_server: str) -> None:
         self._address, self._ports, self._api_server = address, ports, api_server
         self.handshake_seconds = 10.0
         """Also for showing a token, and for hanging up. The synthesis's timeout bounds the rest."""
-        self._transfers: dict[bytes, _Transfer] = {}
+        self._tickets: dict[bytes, _Transfer | _Attachment] = {}
         self._serving: set[asyncio.Task[None]] = set()
         self._opening = asyncio.Lock()
         self._server: asyncio.Server | None = None
@@ -81,16 +93,25 @@ class Endpoint:
             self._server.close()
         await end_tasks(list(self._serving))
 
-    @contextmanager
-    def transfer(self, files: Sequence[bytes], delivered: Callable[[PodOutput], None]) -> Iterator[Obj]:
+    def transfer(
+        self, files: Sequence[bytes], delivered: Callable[[PodOutput], None]
+    ) -> AbstractContextManager[Obj]:
         """Yields a ticket, which is void once the block ends."""
+        return self._issue(_Transfer(files, delivered, next_verb="fetch"))
+
+    def attachment(self, serve: Serve) -> AbstractContextManager[Obj]:
+        """Yields the ticket of a warm Pod, whose connection `serve` gets. The block's end cuts that."""
+        return self._issue(_Attachment(serve, next_verb="attach"))
+
+    @contextmanager
+    def _issue(self, ticket: _Transfer | _Attachment) -> Iterator[Obj]:
         token = secrets.token_urlsafe(32)
-        transfer = self._transfers[_digest(token)] = _Transfer(files, delivered)
+        self._tickets[_digest(token)] = ticket
         try:
             yield {"version": courier.VERSION, "token": token} | self._contact
         finally:
-            del self._transfers[_digest(token)]
-            for writer in transfer.connections:
+            del self._tickets[_digest(token)]
+            for writer in ticket.connections:
                 writer.transport.abort()
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -103,15 +124,17 @@ class Endpoint:
             with suppress(OSError, EOFError, ValueError, RecursionError, msgspec.DecodeError):
                 async with asyncio.timeout(self.handshake_seconds):
                     request = msgspec.json.decode(await reader.readline(), type=_Header)
-                transfer = self._transfers.get(_digest(request.token))
-                if transfer and transfer.next_verb == request.verb:
-                    transfer.connections.append(writer)
-                    await _handle(transfer, request, reader, writer)
-                    # The courier hangs up first, so that nothing still buffered here is cut off.
-                    async with asyncio.timeout(
-                        None if writer in transfer.connections else self.handshake_seconds
-                    ):
-                        await reader.read(1)
+                ticket = self._tickets.get(_digest(request.token))
+                if not ticket or ticket.next_verb != request.verb:
+                    return None
+                ticket.connections.append(writer)
+                if isinstance(ticket, _Attachment):
+                    ticket.next_verb = ""
+                    return await ticket.serve(reader, writer)
+                await _handle(ticket, request, reader, writer)
+                # The courier hangs up first, so that nothing still buffered here is cut off.
+                async with asyncio.timeout(None if writer in ticket.connections else self.handshake_seconds):
+                    await reader.read(1)
         finally:
             writer.transport.abort()
 

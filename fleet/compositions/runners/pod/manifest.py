@@ -1,12 +1,14 @@
-"""The Pod of one synthesis, and the Secret that holds its ticket."""
+"""The Pod of one synthesis, a warm Pod, and the Secret that holds the ticket of either."""
 
 import base64
 import math
+from types import ModuleType
+from uuid import uuid4
 
 import orjson
 
 from fleet.compositions.runners.interface import RunRequest
-from fleet.compositions.runners.pod import courier
+from fleet.compositions.runners.pod import courier, warm_courier
 from fleet.compositions.runners.pod.options import PodOptions
 from fleet.compositions.runners.pod.wrapper import wrapped
 from fleet.engine import partitions
@@ -15,10 +17,14 @@ from fleet.kube.kinds import Kind, Obj
 POD = Kind("", "v1", "Pod", "pods")
 LABEL = "fleet.reconciler/synthesis"
 """Its value is the namespace of the Leases, which tells fleets that run side by side apart."""
+WARM_LABEL = "fleet.reconciler/warm"
+"""Its value is the Synthesizer's name."""
 FETCH, SYNTHESIZE, DELIVER = "fetch", "synthesize", "deliver"
+PREPARE, RELAY = "prepare", "relay"
 
 _USER = 65532
-_SHARED = {"name": "shared", "mountPath": str(courier.SHARED)}
+_SHARED: Obj = {"name": "shared", "mountPath": str(courier.SHARED)}
+_WORK = {"name": "work", "mountPath": str(warm_courier.WORK)}
 _TICKET = {"name": "ticket", "mountPath": str(courier.TICKET.parent), "readOnly": True}
 _CONFINED = {
     "allowPrivilegeEscalation": False,
@@ -34,37 +40,54 @@ def pod_name(request: RunRequest) -> str:
 
 
 def pod_for(request: RunRequest, options: PodOptions, *, fleet: str, timeout: float) -> Obj:
-    overrides, composition = request.spec.pod_overrides, request.composition
-    synthesize = {
-        "name": SYNTHESIZE,
-        "image": request.spec.image,
-        "command": wrapped(request.spec.command),
-        "resources": overrides.resources,
-        "volumeMounts": [_SHARED],
-        "securityContext": _CONFINED,
-        "terminationMessagePolicy": "FallbackToLogsOnError",
-    }
+    composition = request.composition
     labels = {
         LABEL: fleet,
-        partitions.LABEL: composition.labels[partitions.LABEL],
         "eno.azure.io/composition-namespace": composition.namespace,
-        # A label's value is shorter than a name may be.
-        "eno.azure.io/composition-name": composition.name[:63].rstrip("-."),
+        "eno.azure.io/composition-name": _label_value(composition.name),
         "eno.azure.io/synthesis-uuid": request.uuid,
     }
+    synthesize = _synthesizer(request, wrapped(request.spec.command), [_SHARED])
+    pod = _pod(pod_name(request), request, options, labels, timeout)
+    pod["spec"]["initContainers"] = [_courier(courier, FETCH, options), synthesize]
+    pod["spec"]["containers"] = [_courier(courier, DELIVER, options)]
+    return pod
+
+
+def warm_pod_for(request: RunRequest, options: PodOptions, *, fleet: str, timeout: float) -> Obj:
+    """Of the composition that it is started for, it has only the partition."""
+    labels = {LABEL: fleet, WARM_LABEL: _label_value(request.synthesizer)}
+    mounts = [_SHARED | {"readOnly": True}, _WORK]
+    synthesize = _synthesizer(request, wrapped(request.spec.command, warm=True), mounts)
+    pod = _pod(f"synthesis-warm-{uuid4()}", request, options, labels, options.warm_lifetime + timeout)
+    pod["spec"]["initContainers"] = [_courier(warm_courier, PREPARE, options)]
+    pod["spec"]["containers"] = [synthesize, _courier(warm_courier, RELAY, options, _WORK)]
+    pod["spec"]["volumes"].append({"name": "work", "emptyDir": {"medium": "Memory"}})
+    return pod
+
+
+def _label_value(name: str) -> str:
+    """It is shorter than a name may be."""
+    return name[:63].rstrip("-.")
+
+
+def _pod(name: str, request: RunRequest, options: PodOptions, labels: dict[str, str], seconds: float) -> Obj:
+    """Without its containers."""
+    overrides = request.spec.pod_overrides
+    partition = {partitions.LABEL: request.composition.labels[partitions.LABEL]}
     return {
         "apiVersion": "v1",
         "kind": "Pod",
         "metadata": {
-            "name": pod_name(request),
+            "name": name,
             "namespace": options.namespace,
-            "labels": options.labels | overrides.labels | labels,
+            "labels": options.labels | overrides.labels | labels | partition,
             "annotations": options.annotations | overrides.annotations,
         },
         "spec": {
             "restartPolicy": "Never",
             # Ends the work even if no shard is left to do it.
-            "activeDeadlineSeconds": math.ceil(timeout) + _SLACK_SECONDS,
+            "activeDeadlineSeconds": math.ceil(seconds) + _SLACK_SECONDS,
             "terminationGracePeriodSeconds": 0,
             "serviceAccountName": options.service_account,
             "automountServiceAccountToken": False,
@@ -77,13 +100,23 @@ def pod_for(request: RunRequest, options: PodOptions, *, fleet: str, timeout: fl
                 "runAsGroup": _USER,
                 "seccompProfile": {"type": "RuntimeDefault"},
             },
-            "initContainers": [_courier(FETCH, options), synthesize],
-            "containers": [_courier(DELIVER, options)],
             "volumes": [
                 {"name": "shared", "emptyDir": {"medium": "Memory"}},
-                {"name": "ticket", "secret": {"secretName": pod_name(request)}},
+                {"name": "ticket", "secret": {"secretName": name}},
             ],
         },
+    }
+
+
+def _synthesizer(request: RunRequest, command: list[str], mounts: list[Obj]) -> Obj:
+    return {
+        "name": SYNTHESIZE,
+        "image": request.spec.image,
+        "command": command,
+        "resources": request.spec.pod_overrides.resources,
+        "volumeMounts": mounts,
+        "securityContext": _CONFINED,
+        "terminationMessagePolicy": "FallbackToLogsOnError",
     }
 
 
@@ -100,14 +133,14 @@ def secret_for(pod: Obj, ticket: Obj) -> Obj:
     }
 
 
-def _courier(verb: str, options: PodOptions) -> Obj:
+def _courier(module: ModuleType, verb: str, options: PodOptions, *mounts: Obj) -> Obj:
     return {
         "name": verb,
         "image": options.image,
         **({"imagePullPolicy": options.pull_policy} if options.pull_policy else {}),
-        "command": ["python3", "-I", "-m", courier.__name__, verb],
+        "command": ["python3", "-I", "-m", module.__name__, verb],
         "resources": _COURIER_RESOURCES,
-        "volumeMounts": [_SHARED, _TICKET],
+        "volumeMounts": [_SHARED, _TICKET, *mounts],
         "securityContext": _CONFINED,
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }

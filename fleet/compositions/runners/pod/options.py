@@ -27,3 +27,7 @@ class PodOptions:
     """In seconds."""
     patience: float = 0.5
     """For how much of the timeout a Pod may be unschedulable, or fail to pull. Either can pass."""
+    warm_silence: float = 10
+    """In seconds. A warm Pod and its shard give each other up after it, before the shard's Lease runs out."""
+    warm_lifetime: float = 3600
+    """In seconds. An older warm Pod takes no further synthesis."""
