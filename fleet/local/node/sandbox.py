@@ -30,7 +30,8 @@ def arguments(pod: Obj, container: Obj, image: Image, volumes: Path, hidden: Pat
     """Bubblewrap's. `volumes` has a folder for each of the Pod's; `hidden` is where all Pods' are."""
     security = pod["spec"].get("securityContext", {}) | container.get("securityContext", {})
     words = ["--unshare-user", "--unshare-pid", "--unshare-ipc", "--die-with-parent", "--new-session"]
-    words += ["--as-pid-1"]
+    if not pod["spec"].get("shareProcessNamespace"):
+        words += ["--as-pid-1"]
     words += ["--uid", str(security.get("runAsUser", 0)), "--gid", str(security.get("runAsGroup", 0))]
     words += ["--cap-drop", "ALL", "--proc", "/proc", "--dev", "/dev"]
     # Entry by entry, as mount points cannot be made in a root that is read-only already.
