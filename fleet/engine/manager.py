@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeVar, overload
 
@@ -110,6 +110,8 @@ class Engine:
         """How many remote clusters each partition talks to."""
         self.on_drop: list[Callable[[frozenset[int]], None]] = []
         """Is told the partitions that are to go, before their work is waited for."""
+        self.on_dropped: list[Callable[[frozenset[int]], Awaitable[None]]] = []
+        """Is awaited once their work is over, while the shard may still write."""
         self.on_restore: Callable[[], None] = lambda: None
         """Called by each registered informer that finds that etcd was restored."""
         self._tallies: defaultdict[str, Counter[str]] = defaultdict(Counter)
@@ -219,6 +221,8 @@ class Engine:
             for key, _ in work:
                 self.roots.stop(key)
             await asyncio.wait(work.values())
+        for finish in self.on_dropped:
+            await finish(lost)
         for cache in self._caches:
             cache.drop(lost)
         self._resume()

@@ -78,7 +78,7 @@ def test_no_other_code_sends_a_delete_but_for_fleets_own_objects():
         "compositions/slices/store.py",
         "compositions/rollouts/store.py",
         *(f"compositions/diff/{name}.py" for name in ("cleanup", "client", "server")),
-        *(f"compositions/runners/pod/{name}.py" for name in ("cleanup", "runner")),
+        *(f"compositions/runners/pod/{name}.py" for name in ("cleanup", "control")),
         "kube/lease.py",
         "compositions/sets/controller.py",  # The Synthesizer of a set that is gone.
         # The Secret and the TargetCluster that `fleet cluster add` made.

@@ -39,6 +39,8 @@ class WarmPod:
         self._attached: asyncio.Future[Link] = self._loop.create_future()
         self._delivery: asyncio.Future[PodOutput] | None = None
         self._usable = True
+        self.is_touched = False
+        """Whether a program has left something that the next could find."""
         # It outlives the synthesis that starts it, so it takes along neither its pause nor its Secrets.
         self.life = asyncio.create_task(self._live(manifest), context=Context())
 
@@ -109,5 +111,6 @@ class WarmPod:
     async def _receive(self, message: dict[str, Any], parts: list[bytes]) -> None:
         if self._delivery is None or self._delivery.done() or not isinstance(message.get("status"), int):
             raise ValueError("not the delivery of a run")
-        self._usable &= message.get("clean") is True
+        self.is_touched = message.get("clean") is not True
+        self._usable &= not self.is_touched
         self._delivery.set_result(PodOutput(message["status"], *parts))

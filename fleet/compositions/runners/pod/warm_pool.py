@@ -1,6 +1,7 @@
 """A shard's warm Pods: which Synthesizers ask for them, which Pod a synthesis gets, and when one retires."""
 
 import asyncio
+import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from contextvars import Context
@@ -22,8 +23,12 @@ from fleet.engine.metadata import PREFIX
 from fleet.engine.partitions import partition_on
 from fleet.kube.duration import parse_duration
 
+log = logging.getLogger(__name__)
+
 KEEP_WARM: Final = PREFIX + "keep-warm"
 """On a Synthesizer: for how long a Pod waits for another synthesis."""
+
+_RETIRE_SECONDS: Final = 5
 
 
 def idle_seconds(synthesizer: str, annotation: str) -> float:
@@ -47,8 +52,10 @@ class WarmPool:
     def __init__(self, engine: Engine, control: PodControl) -> None:
         self._engine, self._control = engine, control
         self._annotations: dict[str, str] = {}
+        self._warned: set[str] = set()
         self._pods: dict[WarmPod, _Version] = {}
         self._idle: dict[_Version, dict[WarmPod, asyncio.TimerHandle]] = {}
+        engine.on_dropped.append(self._drop)
 
     def observe(self, old: Synthesizer | None, new: Synthesizer | None, _: Source) -> None:
         """Must be told of every Synthesizer."""
@@ -57,6 +64,7 @@ class WarmPool:
             return
         name = synthesizer.metadata.name
         self._annotations.pop(name, None)
+        self._warned.discard(name)
         if new and KEEP_WARM in new.metadata.annotations:
             self._annotations[name] = new.metadata.annotations[KEEP_WARM]
         for pod, version in self._pods.items():
@@ -78,16 +86,24 @@ class WarmPool:
                 outcome = await pod.run(request, files)
             finally:
                 self._put_back(version, pod, seconds)
+            if pod.is_touched and request.synthesizer not in self._warned:
+                self._warned.add(request.synthesizer)
+                log.warning(
+                    "Synthesizer %s left something outside TMPDIR, or what cannot be removed; "
+                    "a warm Pod is not used again after that",
+                    request.synthesizer,
+                )
             # A Pod goes with its partition. That is no failure of a synthesis whose own partition stays.
             moved = not self._owns(pod) and pod.partition != partition_on(request.composition)
             if isinstance(outcome, PodOutput) or not moved:
                 return outcome
 
     async def close(self) -> None:
-        for pod in self._pods:
-            pod.retire()
-        if self._pods:
-            await asyncio.wait([pod.life for pod in self._pods])
+        await _retire(list(self._pods))
+
+    async def _drop(self, lost: frozenset[int]) -> None:
+        """A shard that stops may have no successor, so it deletes its Pods itself."""
+        await _retire([pod for pod in self._pods if pod.partition in lost])
 
     def _idle_seconds(self, synthesizer: str) -> float:
         return idle_seconds(synthesizer, self._annotations.get(synthesizer, ""))
@@ -127,6 +143,13 @@ class WarmPool:
 
     def _forget(self, pod: WarmPod, _: object) -> None:
         self._end_idling(self._pods.pop(pod), pod)
+
+
+async def _retire(pods: Sequence[WarmPod]) -> None:
+    for pod in pods:
+        pod.retire()
+    if pods:
+        await asyncio.wait([pod.life for pod in pods], timeout=_RETIRE_SECONDS)
 
 
 def _settings(synthesizer: Synthesizer) -> object:

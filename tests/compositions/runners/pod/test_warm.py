@@ -183,8 +183,9 @@ async def test_a_program_cannot_touch_what_runs_the_next(warm):
     ],
     ids=["shm", "beside its folder", "locked", "System V"],
 )
-async def test_a_pod_in_which_something_stays_behind_is_not_used_again(warm, script):
+async def test_a_pod_in_which_something_stays_behind_is_not_used_again(warm, script, caplog):
     assert await warm.run(f"{script}; echo done") == "done\n"
+    assert "Synthesizer shop left something outside TMPDIR" in caplog.text
     await warm.until_none()
 
 
@@ -288,7 +289,7 @@ async def test_a_run_goes_on_in_another_pod_if_its_own_leaves_with_a_partition(w
     first = await warm.pods()
     run, processes = await warm.hang(partition=2)
     await warm.engine.drop(frozenset({1}))
-    await warm.until_pods(first.isdisjoint)
+    assert first.isdisjoint(await warm.pods())
     await eventually(lambda: not alive(processes) and len(warm.sleepers()) == 2)
     assert not run.done()
     run.cancel()
