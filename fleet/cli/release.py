@@ -21,6 +21,7 @@ from fleet.compositions.dependencies import REMOTE
 from fleet.compositions.diff.cleanup import remove_diff_requests
 from fleet.compositions.rollouts.members import BEFORE
 from fleet.compositions.rollouts.record import LABEL as ROLLOUT_RECORD
+from fleet.compositions.runners.pod.cleanup import remove_synthesis_pods
 from fleet.compositions.set_member import LEAVING, SET, STAMP
 from fleet.compositions.slices.history import HISTORY
 from fleet.compositions.slices.hook_progress import HOOKS
@@ -110,6 +111,7 @@ async def _release(
         if traces:
             await release(client, traces, outcome, dry_run=dry_run)
             await remove_diff_requests(client, outcome, dry_run=dry_run)
+            await remove_synthesis_pods(client, outcome, dry_run=dry_run)
 
     if for_eno or traces is None:
         async with advising(clusters[0]) as hub:

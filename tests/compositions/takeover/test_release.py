@@ -12,6 +12,8 @@ from fleet.cli.release import refuse_if_running
 from fleet.compositions.api import COMPOSITION, SLICE, SYMPHONY, Synthesizer
 from fleet.compositions.diff.protocol import Request, request_object
 from fleet.compositions.preflight.eno import DEPLOYMENT
+from fleet.compositions.runners.pod.manifest import LABEL as SYNTHESIS
+from fleet.compositions.runners.pod.manifest import POD
 from fleet.compositions.slices.keyring import NAME as KEY
 from fleet.engine.apply.owner_claims import CLAIM, MARKS
 from fleet.engine.partitions import LABEL, SPREAD_LABEL
@@ -23,6 +25,7 @@ from fleet.kube.lease import Lease, Leases
 from fleet.kube.meta import Meta
 from support.eno import FINALIZER, deployment, secret
 from support.fleet import fleet, refusal
+from support.node import service_account
 from support.samples import new_crd
 from support.tenant import binding, config_map, idle, ref
 from support.waiting import eventually
@@ -108,8 +111,15 @@ async def test_the_way_back_leaves_eno_nothing_to_do(eno):
     await tenant.delete("doomed")
     await tenant.put(secret("own"), SECRET)
     await tenant.put(request_object(tenant.namespace, "preview", Request(candidate=Synthesizer())), SECRET)
+    await service_account(tenant.client, tenant.namespace)
+    ours, spec = {SYNTHESIS: "fleet-system"}, {"containers": [{"name": "any", "image": "any"}]}
+    pods = {"synthesis-warm-left": ours, "synthesis-own": {}, "own": ours}
+    for name, labels in pods.items():
+        metadata = {"name": name, "labels": labels}
+        await tenant.put({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}, POD)
     await run(tenant, "--for-eno")
 
+    assert [name for name in pods if await tenant.get(name, POD)] == ["synthesis-own", "own"]
     assert [obj["metadata"]["name"] for obj in await everything(tenant, [SECRET])] == ["login", "own"]
     assert marked(await everything(tenant)) == set()
     stored = await everything(tenant, (COMPOSITION, SLICE))

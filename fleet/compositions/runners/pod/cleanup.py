@@ -5,10 +5,12 @@ import logging
 import time
 from contextlib import suppress
 
-from fleet.compositions.runners.pod.manifest import POD
+from fleet.compositions.runners.pod.manifest import LABEL, NAME_PREFIX, POD
+from fleet.engine.informer import name_of
 from fleet.engine.ratelimiter import Backoff
+from fleet.engine.release import Released
 from fleet.kube.client import Client
-from fleet.kube.errors import Conflict, KubeError, NotFound
+from fleet.kube.errors import Conflict, Forbidden, KubeError, NotFound
 from fleet.kube.kinds import Obj
 
 log = logging.getLogger(__name__)
@@ -69,3 +71,18 @@ class PodCleanup:
             self._timers[meta["name"]] = asyncio.get_running_loop().call_later(seconds, fall_due)
         else:
             fall_due()
+
+
+async def remove_synthesis_pods(client: Client, outcome: Released, *, dry_run: bool) -> None:
+    """Those that no shard is left to delete. An uninstall can take Fleet's rights before its shards stop."""
+    try:
+        found = await client.items(POD, labels=LABEL, metadata_only=True)
+        for namespace, name in map(name_of, found):
+            if name.startswith(NAME_PREFIX):
+                if not dry_run:
+                    with suppress(NotFound):
+                        await client.delete(POD, namespace, name)
+                outcome.objects.add((POD, namespace, name))
+    except Forbidden as error:
+        why = f"synthesis Pods cannot be removed ({error.code} {error.reason})"
+        outcome.problems.setdefault(POD.resource, why)

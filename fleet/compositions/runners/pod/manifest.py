@@ -19,6 +19,7 @@ LABEL = "fleet.reconciler/synthesis"
 """Its value is the namespace of the Leases, which tells fleets that run side by side apart."""
 WARM_LABEL = "fleet.reconciler/warm"
 """Its value is the Synthesizer's name."""
+NAME_PREFIX = "synthesis-"
 FETCH, SYNTHESIZE, DELIVER = "fetch", "synthesize", "deliver"
 PREPARE, RELAY = "prepare", "relay"
 
@@ -36,7 +37,7 @@ _SLACK_SECONDS = 10
 
 
 def pod_name(request: RunRequest) -> str:
-    return f"synthesis-{request.uuid}" + (f"-{request.rerun}" if request.rerun else "")
+    return f"{NAME_PREFIX}{request.uuid}" + (f"-{request.rerun}" if request.rerun else "")
 
 
 def pod_for(request: RunRequest, options: PodOptions, *, fleet: str, timeout: float) -> Obj:
@@ -59,7 +60,7 @@ def warm_pod_for(request: RunRequest, options: PodOptions, *, fleet: str, timeou
     labels = {LABEL: fleet, WARM_LABEL: _label_value(request.synthesizer)}
     mounts = [_SHARED | {"readOnly": True}, _WORK]
     synthesize = _synthesizer(request, wrapped(request.spec.command, warm=True), mounts)
-    pod = _pod(f"synthesis-warm-{uuid4()}", request, options, labels, options.warm_lifetime + timeout)
+    pod = _pod(f"{NAME_PREFIX}warm-{uuid4()}", request, options, labels, options.warm_lifetime + timeout)
     pod["spec"]["initContainers"] = [_courier(warm_courier, PREPARE, options)]
     pod["spec"]["containers"] = [synthesize, _courier(warm_courier, RELAY, options, _WORK)]
     pod["spec"]["volumes"].append({"name": "work", "emptyDir": {"medium": "Memory"}})
