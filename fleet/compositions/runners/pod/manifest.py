@@ -25,7 +25,7 @@ PREPARE, RELAY = "prepare", "relay"
 
 _USER = 65532
 _SHARED: Obj = {"name": "shared", "mountPath": str(courier.SHARED)}
-_WORK = {"name": "work", "mountPath": str(warm_courier.WORK)}
+_WORK: Obj = {"name": "work", "mountPath": str(warm_courier.WORK)}
 _TICKET = {"name": "ticket", "mountPath": str(courier.TICKET.parent), "readOnly": True}
 _CONFINED = {
     "allowPrivilegeEscalation": False,

@@ -56,7 +56,8 @@ class WarmPod:
 
     async def run(self, request: RunRequest, files: Sequence[bytes]) -> PodOutput | PodFailure:
         """However it returns, the program has ended or the Pod has been deleted."""
-        delivery = self._delivery = self._loop.create_future()
+        delivery: asyncio.Future[PodOutput] = self._loop.create_future()
+        self._delivery = delivery
         link = None
         try:
             if await self._while_alive(self._attached):
