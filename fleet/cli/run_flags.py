@@ -6,6 +6,7 @@ from functools import partial
 from typing import Annotated, Literal
 
 from actors.settings import FleetSettings
+from actors.timing import LeaseTiming
 from fleet.cli.controllers import ControllerFlags
 from fleet.cli.flags import flag, host_and_port, seconds
 from fleet.engine.controller import EngineController
@@ -52,7 +53,8 @@ class RunFlags:
     ] = "text"
 
     def settings(self, cluster: Cluster) -> FleetSettings:
-        controllers = self.controllers.chosen(self.namespace)
+        lease_duration = seconds("--lease-duration", self.lease_duration)
+        controllers = self.controllers.chosen(self.namespace, LeaseTiming(lease_duration).fence)
         if self.notify is not None:
             controllers.append(_notifications(self.notify, controllers))
         return FleetSettings(
@@ -65,7 +67,7 @@ class RunFlags:
             clusters_per_shard=self.clusters_per_shard,
             shrink_after=seconds("--shrink-after", self.shrink_after),
             namespace=self.namespace,
-            lease_duration=seconds("--lease-duration", self.lease_duration),
+            lease_duration=lease_duration,
             listen=host_and_port("--listen", self.listen),
             qps=self.qps,
             yield_to=self.yield_to or None,
