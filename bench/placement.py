@@ -46,7 +46,7 @@ def _first_placement(run: SuiteRun, id: str, weights: _Weights, shards: int) -> 
         return float(shard_loads(weights, assignment, shards).max() / bound)
 
     run.check(fullest(plan.assignment) <= fullest(by_heap) * 1.001, "the plan is as even as the heap's")
-    run.record(f"{id}.time", f"{fleet}: time", ours, "s", at_most=0.5)
+    run.record(f"{id}.time", f"{fleet}: time", ours, "s", at_most=0.1)
     run.record(f"{id}.heap_time", f"{fleet}: time, heap", heaps, "s")
     run.record(f"{id}.hash_time", f"{fleet}: time, hashing", [ring_seconds], "s")
     run.record(f"{id}.speedup", f"{fleet}: speed-up", np.divide(heaps, ours).tolist(), "x heap", at_least=2.5)

@@ -31,7 +31,7 @@ def fill(units: Ints, loads: Ints) -> Ints:
 def _round(queue: Ints, steps: Ints, chosen: Ints) -> int:
     """Deals one item to each shard, lightest first, until a shard already dealt to is the lightest again."""
     refilled = queue[: len(steps)] + steps
-    overtaken = np.flatnonzero(np.minimum.accumulate(refilled[:-1]) < queue[1 : len(steps)])
+    (overtaken,) = (np.minimum.accumulate(refilled[:-1]) < queue[1 : len(steps)]).nonzero()
     count = int(overtaken[0]) + 1 if len(overtaken) else len(steps)
     chosen[:count] = queue[:count]
     queue[:count] = refilled[:count]

@@ -3,10 +3,15 @@
 from bisect import bisect_left
 from enum import StrEnum
 from heapq import heapify, heappop, heappush, heapreplace
+from typing import Final
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fleet.balance.units import Ints
+
+# Grouping all items by shard costs about as much as this many searches for one shard's.
+_SEARCHES: Final = 16
 
 
 class Levelling(StrEnum):
@@ -31,27 +36,36 @@ class _Stock:
     The index is inverted so that the first of many equal items comes last, where a list pops cheaply.
     """
 
-    def __init__(self, units: Ints, slots: Ints, movable: Ints, shards: int) -> None:
+    def __init__(self, units: Ints, slots: Ints, movable: NDArray[np.bool_], shards: int) -> None:
         self.bits = len(units).bit_length()
         self.mask = (1 << self.bits) - 1
-        homes = slots[movable]
+        self._units = units
         # numpy sorts integers of up to 16 bits by radix.
-        items = movable[np.argsort(homes.astype(np.min_scalar_type(shards)), kind="stable")]
-        self._keys = (units[items] << self.bits) | (items ^ self.mask)
-        self._starts = [0, *np.bincount(homes, minlength=shards).cumsum().tolist()]
+        self._homes = slots.astype(np.min_scalar_type(shards))
+        self._homes[~movable] = shards
+        self._groups: list[Ints] = []
         self._sorted: dict[int, list[int]] = {}
         self.received: list[list[int]] = [[] for _ in range(shards)]
 
     def of(self, shard: int) -> list[int]:
         keys = self._sorted.get(shard)
         if keys is None:
-            keys = np.sort(self._keys[self._starts[shard] : self._starts[shard + 1]]).tolist()
+            items = self._items_on(shard)
+            keys = np.sort((self._units[items] << self.bits) | (items ^ self.mask)).tolist()
             self._sorted[shard] = keys
         if received := self.received[shard]:
             keys += received
             keys.sort()
             received.clear()
         return keys
+
+    def _items_on(self, shard: int) -> Ints:
+        if len(self._sorted) < _SEARCHES:
+            return np.flatnonzero(self._homes == shard)
+        if not self._groups:
+            ends = np.bincount(self._homes, minlength=len(self.received)).cumsum()
+            self._groups = np.split(np.argsort(self._homes, kind="stable"), ends)
+        return self._groups[shard]
 
 
 class _Ranking:
@@ -95,7 +109,14 @@ class _Ranking:
 
 
 def level(
-    units: Ints, slots: Ints, movable: Ints, loads: Ints, *, rule: Levelling, threshold: float, budget: int
+    units: Ints,
+    slots: Ints,
+    movable: NDArray[np.bool_],
+    loads: Ints,
+    *,
+    rule: Levelling,
+    threshold: float,
+    budget: int,
 ) -> dict[int, int]:
     """Where the items that move end up, in at most `budget` steps. Shards are positions in `loads`.
 

@@ -79,8 +79,10 @@ def place(
         draft.house(~_among(draft.homes, remaining) & ~(stays & (draft.homes >= 0)))
         if threshold > 0:
             draft.level(~(stays | pinned | column(cooling, np.bool_)), levelling, threshold)
-    assignment = np.empty_like(draft.homes)
-    assignment[order] = draft.homes
+    assignment = draft.homes
+    if names is not None:
+        assignment = np.empty_like(draft.homes)
+        assignment[order] = draft.homes
     return Plan(assignment, np.flatnonzero(assignment != before))
 
 
@@ -98,40 +100,48 @@ class _PartialPlan:
         self.units = units
         self.homes = present.copy()
         self.open = open_shards
-        self.budget = np.iinfo(np.int64).max if max_moves is None else max(max_moves, 0)
+        self.budget = None if max_moves is None else max(max_moves, 0)
+
+    @property
+    def _is_dense(self) -> bool:
+        """Whether each open shard's slot is its index."""
+        return bool(self.open[-1] == len(self.open) - 1)
 
     def pin(self, targets: Ints, pinned: NDArray[np.bool_]) -> None:
         due = np.flatnonzero(pinned & (targets != self.homes))
-        items = self._afford(due[_among(targets[due], self.open)])
+        items = due[_among(targets[due], self.open)]
+        items = items[self._afford(items)]
         self.homes[items] = targets[items]
 
     def house(self, homeless: NDArray[np.bool_]) -> None:
-        items = self._afford(heaviest_first(self.units, np.flatnonzero(homeless)))
-        if len(items):
-            self.homes[items] = self.open[fill(self.units[items], self._loads(self._slots()))]
+        if homeless.any():
+            items, units = heaviest_first(self.units, homeless)
+            afforded = self._afford(items)
+            loads = np.zeros_like(self.open) if homeless.all() else self._loads(self._slots())
+            slots = fill(units[afforded], loads)
+            self.homes[items[afforded]] = slots if self._is_dense else self.open[slots]
 
     def level(self, free: NDArray[np.bool_], rule: Levelling, threshold: float) -> None:
         slots = self._slots()
-        movable = np.flatnonzero(free & (slots < len(self.open)) & (self.units > 0))
-        moved = level(
-            self.units, slots, movable, self._loads(slots), rule=rule, threshold=threshold, budget=self.budget
-        )
+        movable = free & (slots < len(self.open)) & (self.units > 0)
+        loads = self._loads(slots)
+        budget = np.iinfo(np.int64).max if self.budget is None else self.budget
+        moved = level(self.units, slots, movable, loads, rule=rule, threshold=threshold, budget=budget)
         self.homes[list(moved)] = self.open[list(moved.values())]
 
-    def _afford(self, items: Ints) -> Ints:
-        """Those of the items that may move, in order. Leaving a shard costs one move."""
+    def _afford(self, items: Ints) -> NDArray[np.bool_] | slice:
+        """Which of the items may move, taken in order. Leaving a shard costs one move."""
+        if (budget := self.budget) is None:
+            return slice(None)
         leaving = self.homes[items] >= 0
-        cost = int(np.count_nonzero(leaving))
-        if cost > self.budget:
-            items = items[~leaving | (leaving.cumsum() <= self.budget)]
-        self.budget -= min(cost, self.budget)
-        return items
+        self.budget = max(budget - int(np.count_nonzero(leaving)), 0)
+        return ~leaving | (leaving.cumsum() <= budget)
 
     def _slots(self) -> Ints:
         """Each item's slot; one past the last for an item that is on no open shard."""
-        count = len(self.open)
-        slots = self.homes if self.open[-1] == count - 1 else np.searchsorted(self.open, self.homes)
-        return np.where(_among(self.homes, self.open), slots, count)
+        slots = self.homes if self._is_dense else np.searchsorted(self.open, self.homes)
+        on_open = _among(self.homes, self.open)
+        return slots if on_open.all() else np.where(on_open, slots, len(self.open))
 
     def _loads(self, slots: Ints) -> Ints:
         loads = np.zeros(len(self.open) + 1, np.int64)

@@ -28,10 +28,14 @@ def to_units(weights: NDArray[np.float64], shards: int) -> Ints:
     return np.maximum(units, weights > 0, out=units)
 
 
-def heaviest_first(units: Ints, items: Ints) -> Ints:
-    """The items by falling weight, then by rising index."""
+def heaviest_first(units: Ints, chosen: NDArray[np.bool_]) -> tuple[Ints, Ints]:
+    """The chosen items and their units, by falling weight, then by rising index."""
     bits = len(units).bit_length()
-    keys = (-units[items] << bits) | items
+    items = np.flatnonzero(chosen)
+    keys = units[items]
+    keys *= -1 << bits
+    keys |= items
     keys.sort()
-    keys &= (1 << bits) - 1
-    return keys
+    np.bitwise_and(keys, (1 << bits) - 1, out=items)
+    keys >>= bits
+    return items, np.negative(keys, out=keys)
