@@ -1,8 +1,8 @@
 """Kills child processes with all that they have started: on request, and when this process dies.
 
-A reaper runs this module as a process, and sends it the id of each child. Only the parent holds the writing
-end of that pipe, so the kernel closes it however the parent dies, by SIGKILL too. Unlike Linux's parent-death
-signal, that works everywhere and reaches grandchildren.
+A reaper starts a process, and sends it the id of each child. Only the parent holds the writing end of that
+pipe, so the kernel closes it however the parent dies, by SIGKILL too. Unlike Linux's parent-death signal,
+that works everywhere and reaches grandchildren.
 """
 
 import os
@@ -10,7 +10,7 @@ import shutil
 import signal
 import sys
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen
@@ -19,6 +19,20 @@ from typing import Self
 import psutil
 
 _PYTHON = sys.executable
+
+# A shell waits in a tenth of Python's memory. It runs this module only if children are left, and kills their
+# groups itself if that fails. A service manager may signal every process at once, and this must outlast them.
+_WAIT = f"""
+trap '' TERM INT HUP
+children=
+while read -r pid; do
+    others=
+    for child in $children; do [ "-$child" = "$pid" ] || others="$others $child"; done
+    case $pid in -*) children=$others ;; *) children="$others $pid" ;; esac
+done
+[ -z "$children" ] || "$0" -P -m {__name__} $children || for pid in $children; do kill -9 "-$pid"; done
+command -p rm -rf -- "$@"
+"""
 
 
 class ProcessReaper:
@@ -85,7 +99,8 @@ class ProcessReaper:
             if self.process:
                 self.process.communicate()
                 self.process = None
-            _remove(self._folders)
+            for folder in self._folders:
+                shutil.rmtree(folder, ignore_errors=True)
 
     def __enter__(self) -> Self:
         self._start()
@@ -101,7 +116,7 @@ class ProcessReaper:
             if self.process:
                 self.process.communicate()  # Closes the pipe of one that was killed.
             self.process = Popen(
-                [_PYTHON, "-P", "-m", __name__, *self._folders],
+                ["/bin/sh", "-c", _WAIT, _PYTHON, *self._folders],
                 stdin=PIPE,
                 stdout=DEVNULL,
                 stderr=DEVNULL,
@@ -155,22 +170,6 @@ def _kill_group(leader: int) -> None:
         os.killpg(leader, signal.SIGKILL)
 
 
-def _remove(folders: Iterable[str | Path]) -> None:
-    for folder in folders:
-        shutil.rmtree(folder, ignore_errors=True)
-
-
-def _reap_after_parent() -> None:
-    # A service manager may signal every process at once, and this one must outlast its parent.
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, signal.SIG_IGN)
-    children: set[int] = set()
-    for pid in map(int, sys.stdin):
-        children.add(pid) if pid > 0 else children.discard(-pid)
-    for pid in children:
-        kill_tree(pid)
-    _remove(sys.argv[1:])
-
-
 if __name__ == "__main__":
-    _reap_after_parent()
+    for orphan in sys.argv[1:]:
+        kill_tree(int(orphan))
