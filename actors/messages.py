@@ -4,16 +4,16 @@ A message states the sender's present state, not a change. So it can be lost, la
 receiver keeps the one with the highest sequence number, and the next one repairs any loss.
 """
 
-from typing import Final, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Final, Protocol, TypeAlias
 
-import numpy as np
 from msgspec import Struct
-from numpy.typing import NDArray
-from prometheus_client import Metric
 
 from actors.identity import Process
 from actors.leases import Figures, Tallies
 from fleet.engine.limits import Bid, Grants, Usage
+
+if TYPE_CHECKING:  # The coordinator keeps no metrics.
+    from prometheus_client import Metric
 
 DRIVER: Final = "driver"
 """The address of an actor's own driver. Every other address is an actor's name."""
@@ -22,11 +22,11 @@ DRIVER: Final = "driver"
 class Load(Struct, frozen=True, eq=False):
     """Of each synced partition: its roots, and its seconds of work in the last `elapsed`."""
 
-    partitions: NDArray[np.int64]
-    objects: NDArray[np.int64]
-    seconds: NDArray[np.float64]
+    partitions: list[int]
+    objects: list[int]
+    seconds: list[float]
     elapsed: float
-    clusters: NDArray[np.int64]
+    clusters: list[int]
     """The target clusters that it talks to."""
 
 
@@ -132,7 +132,7 @@ class Scrape(Struct, frozen=True):
 
 
 class Snapshot(Struct, frozen=True):
-    metrics: list[Metric]
+    metrics: list["Metric"]
 
 
 Message: TypeAlias = (

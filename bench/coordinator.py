@@ -6,8 +6,9 @@ from time import thread_time
 
 import numpy as np
 
-from actors.coordinator.core import Coordinator, CoordinatorPolicy, CoordinatorTerm
+from actors.coordinator.core import Coordinator, CoordinatorTerm
 from actors.coordinator.member import EVERYTHING
+from actors.coordinator.policy import CoordinatorPolicy
 from actors.identity import Process
 from actors.messages import Capacity, Load, Roster, RunningShard, ShardReport
 from actors.timing import LeaseTiming
@@ -50,7 +51,9 @@ class _Shard:
             synced=self.held,
             limits={"work": self.limit.usage()},
             tallies={"objects": {"all": int(objects[own].sum())}},
-            load=Load(own, objects[own], 2 * heat[own], 2.0, np.zeros_like(own)) if with_load else None,
+            load=Load(own.tolist(), objects[own].tolist(), (2 * heat[own]).tolist(), 2.0, [0] * len(own))
+            if with_load
+            else None,
         )
         return pickle.dumps(report)
 

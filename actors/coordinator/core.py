@@ -13,12 +13,13 @@ from actors.coordinator.member import EVERYTHING, Member, MemberPhase
 from actors.coordinator.membership import Membership
 from actors.coordinator.pacing import Pacer
 from actors.coordinator.permits import Permits
+from actors.coordinator.policy import CoordinatorPolicy
 from actors.coordinator.reserved_permits import ReservedPermits
 from actors.coordinator.scaling import Scaling
 from actors.identity import Process
 from actors.leases import Figures, LimitFigures, PaceFigures, PaceMark, Tallies
 from actors.messages import Orders, Roster, ShardFigures, ShardReport, Summary
-from actors.timing import SETTLE, LeaseTiming
+from actors.timing import SETTLE
 from fleet.engine.partitions import CLUSTER
 from fleet.kube.lease import Lease
 
@@ -27,20 +28,6 @@ log = logging.getLogger(__name__)
 _WAIT_FOR_ALL_SHARDS: Final = 5.0
 """How long the first shard that is ready waits for the rest, so that it need not list everything alone."""
 _TALLY_DELAY: Final = 0.25
-
-
-@dataclass(frozen=True)
-class CoordinatorPolicy:
-    """The settings that concern the coordinator, which knows no controller."""
-
-    timing: LeaseTiming
-    limits: Mapping[str, int]
-    paces: Mapping[str, float]
-    automatic: bool
-    max_shards: int
-    objects_per_shard: int
-    clusters_per_shard: int
-    shrink_after: float
 
 
 @dataclass(frozen=True)

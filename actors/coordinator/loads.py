@@ -27,7 +27,7 @@ class Loads:
         return bool(self._measured.all())
 
     def record(self, load: Load) -> None:
-        which = load.partitions
+        which = np.array(load.partitions, np.int64)
         self.objects[which] = load.objects
         self.clusters[which] = load.clusters
         self.busy[which] = smooth(self.busy[which], load.seconds, load.elapsed, _HALF_LIFE)

@@ -9,8 +9,9 @@ from functools import partial
 
 import msgspec
 
-from actors.coordinator.core import Coordinator, CoordinatorPolicy, CoordinatorTerm
+from actors.coordinator.core import Coordinator, CoordinatorTerm
 from actors.coordinator.membership import LeaseWrite
+from actors.coordinator.policy import CoordinatorPolicy
 from actors.environment import ActorEnvironment
 from actors.leases import DRIVER_LEASE, PREFIX, DriverNote, decode, encode
 from actors.messages import DRIVER, Heartbeat, Message, MessageSender, Roster, ShardReport, Summary

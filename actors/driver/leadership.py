@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 
 import msgspec
 
-from actors.coordinator.core import CoordinatorPolicy
+from actors.coordinator.policy import CoordinatorPolicy
 from actors.driver.election import Election
 from actors.driver.state import DriverState
 from actors.driver.supervisor import Supervisor

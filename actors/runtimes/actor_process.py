@@ -1,22 +1,22 @@
-"""The life of an actor's process, whichever runtime started it."""
+"""The life of an actor's process, whichever runtime started it.
+
+Each role imports its own parts: a shard has no use for numpy, nor the coordinator for the engine.
+"""
 
 import gc
 import logging
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import TypeAlias
 
-from actors.coordinator.shell import CoordinatorShell
 from actors.environment import ActorEnvironment
 from actors.identity import this_process
 from actors.messages import DRIVER, Message, MessageSender, Scrape, Snapshot, Started
 from actors.runtimes.runtime import ActorSpec
-from actors.shard.shell import ShardShell
 from fleet import logs
-from fleet.engine.limits import LimiterClient
-from fleet.engine.metrics import REGISTRY, count_request
 from fleet.errors import UserError
-from fleet.kube.client import connect
+from fleet.kube.client import Client, connect
 from fleet.kube.lease import Leases
 
 log = logging.getLogger(__name__)
@@ -31,9 +31,7 @@ class ActorProcess:
         self._role = role
         self._sender = sender
         # Its name in the User-Agent lets an audit log say which shard made a request.
-        self._connect = partial(
-            connect, role.settings.cluster, observe=count_request, agent=f"fleet/{role.name}"
-        )
+        self._connect = partial(connect, role.settings.cluster, agent=f"fleet/{role.name}")
 
     async def run(self) -> None:
         """Never raises: a failure is logged, and the driver starts a replacement."""
@@ -41,23 +39,37 @@ class ActorProcess:
         title = "coordinator" if role.slot is None else f"shard-{role.slot}"
         logs.configure(settings.log_level, settings.log_format, title)
         try:
-            # The Leases have a connection of their own, which no backlog of other requests can delay.
-            async with self._connect() as client:
-                env = ActorEnvironment(Leases(client, settings.namespace, role.policy.timing.request))
-                await (self._coordinate(env) if role.slot is None else self._serve(env))
+            await (self._coordinate() if role.slot is None else self._serve())
         except UserError as error:
             log.error("%s", error)
         except Exception:
             log.exception("failed")
 
-    async def _coordinate(self, env: ActorEnvironment) -> None:
-        role = self._role
-        shell = CoordinatorShell(role.name, role.driver, role.policy, self._sender, env)
-        self._open(shell.receive)
-        await shell.run()
+    async def _coordinate(self) -> None:
+        # Or numpy starts a thread for each core, and they spin for a while. Placement uses none of them.
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
+        from actors.coordinator.shell import CoordinatorShell
 
-    async def _serve(self, env: ActorEnvironment) -> None:
-        from fleet.engine.manager import Engine  # The coordinator has no use for it.
+        role = self._role
+        async with self._connect() as client:
+            shell = CoordinatorShell(
+                role.name, role.driver, role.policy, self._sender, self._environment(client)
+            )
+            self._open(shell.receive)
+            await shell.run()
+
+    async def _serve(self) -> None:
+        from fleet.engine.metrics import count_request
+
+        # The Leases have a connection of their own, which no backlog of other requests can delay.
+        async with self._connect(observe=count_request) as client:
+            await self._run_shard(self._environment(client))
+
+    async def _run_shard(self, env: ActorEnvironment) -> None:
+        from actors.shard.shell import ShardShell
+        from fleet.engine.limits import LimiterClient
+        from fleet.engine.manager import Engine
+        from fleet.engine.metrics import REGISTRY, count_request
 
         role, settings = self._role, self._role.settings
         limiter = LimiterClient(role.policy.paces)
@@ -71,7 +83,7 @@ class ActorProcess:
             shell.receive(message)
             return None
 
-        async with self._connect(gate=shell.gate, coalesce=True) as client:
+        async with self._connect(observe=count_request, gate=shell.gate, coalesce=True) as client:
 
             def share_qps(shards: int) -> None:
                 client.qps = settings.qps / shards
@@ -87,6 +99,10 @@ class ActorProcess:
             gc.set_threshold(10_000)
             self._open(receive)
             await shell.run(engine)
+
+    def _environment(self, client: Client) -> ActorEnvironment:
+        role = self._role
+        return ActorEnvironment(Leases(client, role.settings.namespace, role.policy.timing.request))
 
     def _open(self, receive: Receiver) -> None:
         self.receive = receive

@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
-import multiprocessing
 import os
+import pickle
 import socket
+import subprocess
+import sys
 from collections.abc import AsyncIterator
 from pathlib import Path
 
@@ -14,6 +16,9 @@ from actors.runtimes.channel import Channel
 from actors.runtimes.runtime import ActorSpec, Inbox, socket_folder
 from actors.runtimes.unix_sockets import run_actor
 from fleet.processes.reaper import ProcessReaper
+
+# The path is not passed as PYTHONPATH, which a credential plugin in another Python would inherit.
+_PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import main; main()"
 
 
 @contextlib.asynccontextmanager
@@ -44,10 +49,17 @@ class _ProcessHandle:
         self._channel = Channel(inbox)
         ours, theirs = socket.socketpair()
         with theirs:
-            self._process = multiprocessing.get_context("spawn").Process(
-                target=_main, args=(role, theirs, folder)
+            # multiprocessing would add a process to track resources, and load the CLI in each child.
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", _PROGRAM, *map(str, sys.path)],
+                stdin=subprocess.PIPE,
+                pass_fds=[theirs.fileno()],
+                # A terminal's Ctrl-C then reaches only the driver, which stops things in order.
+                process_group=0,
             )
-            self._process.start()
+            assert self._process.stdin
+            with contextlib.suppress(BrokenPipeError), self._process.stdin as stdin:
+                pickle.dump((role, theirs.fileno(), folder), stdin)
         self._life = asyncio.create_task(self._follow(ours, reaper))
 
     def send(self, message: Message) -> None:
@@ -55,30 +67,27 @@ class _ProcessHandle:
 
     def kill(self) -> None:
         self._process.kill()
+        self._channel.close()
 
     async def wait(self) -> bool:
         await asyncio.shield(self._life)
         return True
 
     async def _follow(self, ours: socket.socket, reaper: ProcessReaper) -> None:
-        loop, process = asyncio.get_running_loop(), self._process
-        assert process.pid
+        process = self._process
         reaper.adopt(process.pid)
-        await loop.create_unix_connection(lambda: self._channel, sock=ours)
-        ended = asyncio.Event()
-        loop.add_reader(process.sentinel, ended.set)
-        await ended.wait()
-        loop.remove_reader(process.sentinel)
-        # It has only closed its end of a pipe so far. Its group is killed along with what it left running.
+        await asyncio.get_running_loop().create_unix_connection(lambda: self._channel, sock=ours)
+        await self._channel.closed.wait()
+        # It may only have closed its socket. Its group is killed along with what it left running.
         process.kill()
         reaper.kill(process.pid)
-        while process.is_alive():
+        while process.poll() is None:
             await asyncio.sleep(0.005)
         self._channel.close()
         self._address.unlink(missing_ok=True)
 
 
-def _main(role: ActorSpec, driver: socket.socket, folder: Path) -> None:
-    # In a group of its own, a terminal's Ctrl-C reaches only the driver, which stops things in order.
-    os.setpgid(0, 0)
-    run_actor(role, driver, folder)
+def main() -> None:
+    role, descriptor, folder = pickle.load(sys.stdin.buffer)
+    os.set_inheritable(descriptor, False)
+    run_actor(role, socket.socket(fileno=descriptor), folder)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, TypeAlias
 
-from actors.coordinator.core import CoordinatorPolicy
+from actors.coordinator.policy import CoordinatorPolicy
 from actors.messages import Capacity, Message
 from actors.settings import FleetSettings
 

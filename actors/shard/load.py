@@ -1,8 +1,5 @@
 """Turns an engine's counters into the load that a shard reports."""
 
-import numpy as np
-from numpy.typing import NDArray
-
 from actors.messages import Load
 from fleet.engine.partitions import CLUSTER, COUNT
 
@@ -12,21 +9,25 @@ class LoadGauge:
         self.busy = 0.0
         """Seconds of work per second, in the last reading."""
         self.read_at = now
-        self._seconds = np.zeros(COUNT)
+        self._seconds = [0.0] * COUNT
 
     def read(
         self,
         partitions: frozenset[int],
-        objects: NDArray[np.int64],
-        clusters: NDArray[np.int64],
-        seconds: NDArray[np.float64],
+        objects: list[int],
+        clusters: list[int],
+        seconds: list[float],
         now: float,
     ) -> Load:
-        which = np.fromiter(partitions - {CLUSTER}, np.int64)
+        which = list(partitions - {CLUSTER})
         load = Load(
-            which, objects[which], (seconds - self._seconds)[which], now - self.read_at, clusters[which]
+            partitions=which,
+            objects=[objects[each] for each in which],
+            seconds=[seconds[each] - self._seconds[each] for each in which],
+            elapsed=now - self.read_at,
+            clusters=[clusters[each] for each in which],
         )
         self._seconds, self.read_at = seconds.copy(), now
         if load.elapsed > 0:
-            self.busy = round(float(load.seconds.sum()) / load.elapsed, 3)
+            self.busy = round(sum(load.seconds) / load.elapsed, 3)
         return load

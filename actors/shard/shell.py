@@ -5,9 +5,6 @@ import logging
 from collections.abc import Callable, Mapping
 from typing import Final, Protocol
 
-import numpy as np
-from numpy.typing import NDArray
-
 from actors.environment import ActorEnvironment
 from actors.leases import PREFIX, Tallies
 from actors.messages import DRIVER, Message, MessageSender, Orders, Restored, Stop
@@ -26,11 +23,11 @@ class Work(Protocol):
     """What a shard needs of its engine."""
 
     @property
-    def objects(self) -> NDArray[np.int64]: ...
+    def objects(self) -> list[int]: ...
     @property
-    def clusters(self) -> NDArray[np.int64]: ...
+    def clusters(self) -> list[int]: ...
     @property
-    def busy(self) -> NDArray[np.float64]: ...
+    def busy(self) -> list[float]: ...
     def tallies(self) -> Tallies: ...
     async def run(self) -> None: ...
     async def gain(self, partitions: frozenset[int]) -> None: ...
@@ -154,7 +151,7 @@ class ShardShell:
             if ownership.state is ShardState.ENDED:
                 return
         news, sent = ownership.outdated, self._clock.now()
-        lease = ownership.renewal(self._clock.wall(), int(work.objects.sum()), self._gauge.busy)
+        lease = ownership.renewal(self._clock.wall(), sum(work.objects), self._gauge.busy)
         ownership.renewed(await self._leases.update(lease), sent)
         self._renewed.set()
         if news:

@@ -1,41 +1,31 @@
-"""The controller that serves Eno's API."""
+"""The controller that serves Eno's API.
+
+What only a shard runs is imported where it is used: the driver loads this module too.
+"""
 
 import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
 from fleet.compositions.api import COMPOSITION, SLICE, SYMPHONY, SYNTHESIZER
-from fleet.compositions.apply.health_checks import STORAGE_CLASS
-from fleet.compositions.apply.job_watch import InventoryWithJobs
-from fleet.compositions.brake import check as brake
 from fleet.compositions.clusters.api import TARGET_CLUSTER, cluster_definition
-from fleet.compositions.clusters.controller import ClusterController
-from fleet.compositions.clusters.targets import Targets
 from fleet.compositions.crds import definitions
-from fleet.compositions.diff.server import DiffServer
 from fleet.compositions.options import Options
 from fleet.compositions.packages.api import PACKAGE, package_definition
-from fleet.compositions.packages.controller import PackageController
-from fleet.compositions.packages.runner import PackageRunner
-from fleet.compositions.packages.sources.cache import SourceCache
-from fleet.compositions.reconciler import CompositionReconciler
-from fleet.compositions.runners.by_image import RunnerByImage
 from fleet.compositions.runners.pod.manifest import POD
-from fleet.compositions.runners.pod.runner import PodRunner
 from fleet.compositions.sets.api import COMPOSITION_SET, set_definition
-from fleet.compositions.sets.controller import SetController
-from fleet.compositions.symphonies.reconciler import SymphonyReconciler
-from fleet.compositions.synthesis.parser_worker import close_parsers
 from fleet.compositions.tallies import ROLLOUT, SYNTHESES
-from fleet.engine.apply.cluster import TargetCluster
-from fleet.engine.apply.registry import TargetClusters
 from fleet.engine.controller import EngineController, Need
-from fleet.engine.manager import Duty, Engine, Service
-from fleet.engine.metadata import MetadataInformer
 from fleet.kube.client import Client
 from fleet.kube.discovery import API_SERVICE
-from fleet.kube.kinds import CONFIG_MAP, CRD, EVENT, NAMESPACE, SECRET, Kind, Obj
+from fleet.kube.kinds import CONFIG_MAP, CRD, EVENT, NAMESPACE, SECRET, STORAGE_CLASS, Kind, Obj
+
+if TYPE_CHECKING:
+    from fleet.compositions.runners.by_image import RunnerByImage
+    from fleet.engine.apply.cluster import TargetCluster
+    from fleet.engine.manager import Engine
 
 FIELD_MANAGER = "eno"
 """Eno's own, so that a take-over leaves no field with a manager that is gone."""
@@ -48,7 +38,23 @@ _READ = ("get", "list", "watch")
 class Compositions(EngineController):
     options: Options
 
-    def install(self, engine: Engine) -> None:
+    def install(self, engine: "Engine") -> None:
+        from fleet.compositions.brake import check as brake
+        from fleet.compositions.clusters.controller import ClusterController
+        from fleet.compositions.clusters.targets import Targets
+        from fleet.compositions.diff.server import DiffServer
+        from fleet.compositions.packages.controller import PackageController
+        from fleet.compositions.packages.runner import PackageRunner
+        from fleet.compositions.packages.sources.cache import SourceCache
+        from fleet.compositions.reconciler import CompositionReconciler
+        from fleet.compositions.runners.by_image import RunnerByImage
+        from fleet.compositions.runners.pod.runner import PodRunner
+        from fleet.compositions.sets.controller import SetController
+        from fleet.compositions.symphonies.reconciler import SymphonyReconciler
+        from fleet.engine.apply.registry import TargetClusters
+        from fleet.engine.manager import Duty, Service
+        from fleet.engine.metadata import MetadataInformer
+
         in_pods = self.options.runners.runner == "pod"
         pods = PodRunner(engine, self.options.pods, self.options.synthesis_timeout) if in_pods else None
         sources = SourceCache(engine.client, self.options)
@@ -68,7 +74,10 @@ class Compositions(EngineController):
         engine.add(Duty(SetController(compositions.context).run))
         engine.add(Service(DiffServer(compositions.context).run))
 
-    def _cluster_on(self, engine: Engine, client: Client | None) -> TargetCluster:
+    def _cluster_on(self, engine: "Engine", client: Client | None) -> "TargetCluster":
+        from fleet.compositions.apply.job_watch import InventoryWithJobs
+        from fleet.engine.apply.cluster import TargetCluster
+
         cluster = TargetCluster(engine, FIELD_MANAGER, inventory=InventoryWithJobs(engine), client=client)
         cluster.migrates = bool(self.options.migrating_field_managers)
         return cluster
@@ -121,7 +130,9 @@ class Compositions(EngineController):
         return {ROLLOUT: self.options.rollout_cooldown}
 
 
-async def _close_at_end(runners: RunnerByImage) -> None:
+async def _close_at_end(runners: "RunnerByImage") -> None:
+    from fleet.compositions.synthesis.parser_worker import close_parsers
+
     try:
         await asyncio.Future()
     finally:

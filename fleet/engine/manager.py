@@ -7,8 +7,6 @@ from collections.abc import Callable, Coroutine, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeVar, overload
 
-import numpy as np
-
 from fleet.engine import metrics, partitions
 from fleet.engine.cache_sync import OptionalInformer, until_listed
 from fleet.engine.events import Events
@@ -103,10 +101,10 @@ class Engine:
         )
         self.pauses = self.roots.pauses
         self.pauses.emits_shared_events = lambda: CLUSTER in self._active
-        self.busy = np.zeros(partitions.COUNT)
+        self.busy = [0.0] * partitions.COUNT
         """The CPU seconds that each partition has used."""
         self.objects = self.roots.counts
-        self.clusters = np.zeros(partitions.COUNT, np.int64)
+        self.clusters = [0] * partitions.COUNT
         """How many remote clusters each partition talks to."""
         self.on_drop: list[Callable[[frozenset[int]], None]] = []
         """Is told the partitions that are to go, before their work is waited for."""

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import msgspec
-import numpy as np
 
 from fleet.engine import partitions
 from fleet.engine.events import Events
@@ -49,7 +48,7 @@ class Roots:
         home: str,
     ) -> None:
         self.pauses = Pauses(self, holds, events, server=client.server, home=home)
-        self.counts = np.zeros(partitions.COUNT, dtype=np.int64)
+        self.counts = [0] * partitions.COUNT
         self.kinds: dict[str, Kind] = {}
         self.partitioned: list[PartitionedKind] = []
         self.uids: set[str] = set()

@@ -246,9 +246,9 @@ def test_a_small_limit_is_reused_at_once_and_a_large_one_in_batches(limit, wait,
 
 
 def test_clusters_weigh_on_their_partitions_and_call_for_shards():
-    loads, scaling, everything = Loads(5000, 250), Scaling(1, 64, 300), np.arange(COUNT)
-    clusters = (everything < 1000).astype(np.int64)
-    loads.record(Load(everything, np.ones(COUNT, np.int64), np.zeros(COUNT), 1.0, clusters))
+    loads, scaling, everything = Loads(5000, 250), Scaling(1, 64, 300), list(range(COUNT))
+    clusters = [int(partition < 1000) for partition in everything]
+    loads.record(Load(everything, [1] * COUNT, [0.0] * COUNT, 1.0, clusters))
     scaling.review(loads, Capacity(64, 64), 0)
     assert scaling.count == 4
     assert loads.weights()[0] - loads.weights()[1000] == pytest.approx(1 / 250)

@@ -51,7 +51,7 @@ async def test_a_move_writes_nothing_and_the_new_owner_repairs(tenant, engines):
     first, second, home = engines
     await tenant.emit("app", [config_map("app"), config_map("witness")])
     await tenant.reaches("app")
-    assert (first.objects.sum(), second.objects.sum()) == (1, 0)
+    assert (sum(first.objects), sum(second.objects)) == (1, 0)
     assert first.busy[min(home)] > 0
 
     await first.drop(home)
@@ -66,7 +66,7 @@ async def test_a_move_writes_nothing_and_the_new_owner_repairs(tenant, engines):
         return [r.name for r in made if r.resource != "events" and "fieldManager=test" not in r.uri]
 
     assert await eventually(writes) == ["witness"]
-    assert (first.objects.sum(), second.objects.sum()) == (0, 0)
+    assert (sum(first.objects), sum(second.objects)) == (0, 0)
 
 
 async def test_a_drop_settles_the_synthesis_in_flight_before_it_returns(tenant, engines):

@@ -10,9 +10,8 @@ from fleet.compositions.slices.model import Identity
 from fleet.engine.health import HEALTHY, Health, Verdict, health_of, is_claim, is_worse
 from fleet.kube.client import Client
 from fleet.kube.errors import KubeError
-from fleet.kube.kinds import Kind, Obj
+from fleet.kube.kinds import STORAGE_CLASS, Obj
 
-STORAGE_CLASS: Final = Kind("storage.k8s.io", "v1", "StorageClass", "storageclasses", namespaced=False)
 MISSING: Final = Verdict(Health.PROGRESSING, "it is missing")
 
 

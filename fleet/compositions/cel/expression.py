@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
-from typing import Any, TypeAlias
-
-from cel_expr_python import cel
-from cel_expr_python.ext import ext_encoders, ext_lists, ext_optional, ext_strings
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from fleet.compositions.cel.cost import CostBudget, OverBudget
 from fleet.compositions.cel.syntax import Constant, FunctionCall, Node, read_tree, reads, walk
 from fleet.kube.quantity import compare_quantities
+
+if TYPE_CHECKING:  # The library takes 14 MB, so it is loaded with the first expression.
+    from cel_expr_python import cel
 
 MAX_LENGTH = 16 * 1024
 _MOST_COMPUTED_MAPS = 8
@@ -37,7 +37,7 @@ class TooCostly(ExpressionError):
 @dataclass(frozen=True, slots=True)
 class Expression:
     text: str
-    _program: cel.Expression = field(compare=False, repr=False)
+    _program: "cel.Expression" = field(compare=False, repr=False)
     _tree: Node = field(compare=False, repr=False)
     _selection: _Selection = field(compare=False, repr=False)
     is_optional: bool = False
@@ -53,6 +53,8 @@ class Expression:
 
     def evaluate(self, variables: Mapping[str, Any], budget: CostBudget) -> Any:
         """The value as plain Python data. Raises ExpressionError."""
+        from cel_expr_python import cel
+
         # The library converts all that it is given, so give it only what the expression reads.
         data = _select(variables, self._selection)
         try:
@@ -110,7 +112,10 @@ def _check_type_size(tree: Node) -> None:
 
 
 @cache
-def _environment(variables: tuple[str, ...]) -> cel.Env:
+def _environment(variables: tuple[str, ...]) -> "cel.Env":
+    from cel_expr_python import cel
+    from cel_expr_python.ext import ext_encoders, ext_lists, ext_optional, ext_strings
+
     compare = cel.Overload(
         "compare_quantities", cel.Type.INT, [cel.Type.STRING, cel.Type.STRING], impl=compare_quantities
     )

@@ -8,9 +8,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from google.protobuf.empty_pb2 import Empty
-from google.protobuf.unknown_fields import UnknownFieldSet
-
 
 @dataclass(frozen=True, slots=True)
 class Constant:
@@ -110,6 +107,10 @@ def _index(container: Node, key: Node) -> Node:
 
 def _decode(data: bytes) -> _Message:
     """The fields of a message by number: integers, and the bytes of text and of nested messages."""
+    # Loaded with the first expression, like the CEL library.
+    from google.protobuf.empty_pb2 import Empty
+    from google.protobuf.unknown_fields import UnknownFieldSet
+
     message: _Message = defaultdict(list)
     for field in UnknownFieldSet(Empty.FromString(data)):
         message[field.field_number].append(field.data)

@@ -8,25 +8,29 @@ import secrets
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
-
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from typing import TYPE_CHECKING
 
 from fleet.engine.informer import Informer
 from fleet.kube.client import Client
 from fleet.kube.errors import Conflict, KubeError, NotFound
 from fleet.kube.kinds import NAMESPACE, SECRET, Obj
 
+if TYPE_CHECKING:  # The library takes 6 MB, so it is loaded with the first Secret.
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
 log = logging.getLogger(__name__)
 
 NAME = "fleet-sealing-key"
 KEY_BYTES = 32
 
-Keys = tuple[AESGCM, ...]
+Keys = tuple["AESGCM", ...]
 """Each of them opens, and the first seals."""
 
 
 def keys_in(secret: Obj | None) -> Keys:
     """There are several once a backup has been applied over the key that replaced it."""
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
     entries = sorted((secret or {}).get("data", {}).items(), reverse=True)
     values = (base64.b64decode(value or "") for _, value in entries)
     return tuple(AESGCM(hashlib.sha256(value).digest()) for value in values if len(value) >= KEY_BYTES)
@@ -61,7 +65,7 @@ class Keyring:
     async def read(self) -> Keys:
         return self._take_in(await self._client.find(SECRET, self._namespace, NAME))
 
-    async def sealing_key(self) -> AESGCM:
+    async def sealing_key(self) -> "AESGCM":
         """Makes one if there is none. Of shards that race, all use the one that the server took."""
         async with self._turn:
             keys = self.known or await self.read() or await self._create()

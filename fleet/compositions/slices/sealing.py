@@ -11,16 +11,17 @@ import os
 import zlib
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import orjson
-from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from fleet.compositions.api import ENO, MAX_SLICE_BYTES
 from fleet.compositions.directives.annotations import is_patch
 from fleet.compositions.directives.overrides import OVERRIDES
 from fleet.kube.kinds import SECRET, Obj
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 _PLAIN, _COMPRESSED = "v1:", "v2:"
 _NONCE_BYTES = 12
@@ -37,7 +38,7 @@ def is_sealed(obj: Any) -> bool:
     return isinstance(obj, dict) and obj.keys() == {"sealed", "visible"}
 
 
-def seal(manifest: str, namespace: str, key: AESGCM) -> str:
+def seal(manifest: str, namespace: str, key: "AESGCM") -> str:
     """`namespace` is the slice's. The result opens only there, but under any name and uid."""
     visible, nonce = _visible(orjson.loads(manifest)), os.urandom(_NONCE_BYTES)
     version, data = _PLAIN, manifest.encode()
@@ -49,8 +50,10 @@ def seal(manifest: str, namespace: str, key: AESGCM) -> str:
     ).decode()
 
 
-def unseal(manifest: str, namespace: str, keys: Iterable[AESGCM]) -> str | None:
+def unseal(manifest: str, namespace: str, keys: Iterable["AESGCM"]) -> str | None:
     """The very text that was sealed. None if none of the keys opens it."""
+    from cryptography.exceptions import InvalidTag  # Loaded with the first Secret, as in the keyring.
+
     obj = orjson.loads(manifest)
     text = str(obj["sealed"])
     version = _COMPRESSED if text.startswith(_COMPRESSED) else _PLAIN

@@ -210,7 +210,7 @@ async def test_nothing_is_forgotten_while_a_target_is_away(tenant, both, outage)
         await idle(engine)
     since = time.time()
     async with both.shard(cluster=audited) as engine:
-        await eventually(lambda: engine.clusters.sum() == 2)
+        await eventually(lambda: sum(engine.clusters) == 2)
         await far.patch("kept", {"data": {"key": "drift"}})
         await far.shows("kept", DATA)
         with outage(far.plane):

@@ -5,8 +5,7 @@ import asyncio
 import pytest
 
 from fleet.compositions.api import COMPOSITION, SYMPHONY
-from fleet.compositions.apply.health_checks import STORAGE_CLASS
-from fleet.kube.kinds import CRD, Kind
+from fleet.kube.kinds import CRD, STORAGE_CLASS, Kind
 from support.health import HEALTH, lamp, ready_condition, switch, web
 from support.jobs import JOB, finish, job
 from support.node import hollow_node, service_account

@@ -59,7 +59,7 @@ async def test_fleets_with_disjoint_selectors_run_side_by_side(tenant, forecast)
 
             uid = (await tenant.get("red"))["metadata"]["uid"]
             await tenant.patch("red", {"metadata": {"labels": {"team": "blue"}}}, COMPOSITION)
-            await eventually(lambda: red.objects.sum() == 0)
+            await eventually(lambda: sum(red.objects) == 0)
         await tenant.patch("red", {"data": {"key": "drift"}})
         assert (await tenant.shows("red", VALUE))["metadata"]["uid"] == uid
     untouched = await tenant.get("neither", COMPOSITION)

@@ -253,9 +253,9 @@ async def test_labelling_waits_for_fresh_work_and_goes_on_after_a_crash(eno):
     tenant.interceptors["patch"] = rationed
     start = time.time()
     async with tenant.shard(cluster=tenant.audited(), settings=tuned(workers_per_tenant=1)) as engine:
-        await eventually(lambda: engine.objects.sum() == 16)
+        await eventually(lambda: sum(engine.objects) == 16)
         await tenant.composition("fresh")
-        await eventually(lambda: engine.objects.sum() == 17)
+        await eventually(lambda: sum(engine.objects) == 17)
         for _ in range(8):
             turns.release()
         await eventually(lambda: eno.runs() == ["fresh"])

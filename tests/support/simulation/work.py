@@ -96,13 +96,13 @@ class SimWork:
     def objects(self):
         mine = np.zeros(COUNT + 1, np.int64)
         mine[self._indexes] = 1
-        return self._world.objects * mine[:COUNT]
+        return (self._world.objects * mine[:COUNT]).tolist()
 
-    clusters = np.zeros(COUNT, np.int64)
+    clusters = (0,) * COUNT
 
     @property
     def busy(self):
-        return self._world.heat * (self._world.loop.time() - self._born)
+        return (self._world.heat * (self._world.loop.time() - self._born)).tolist()
 
     def tallies(self):
         return {"roots": {"running": len(self._jobs.running)}}
