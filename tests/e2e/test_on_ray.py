@@ -27,7 +27,7 @@ COOLDOWN = 0.3
 
 # Loaded by every Python process. It refuses what it reports, so that even a failing test sends nothing.
 LOOPBACK_GUARD = """
-import os, sys
+import os, socket, sys
 
 def guard(event, args):
     if event == "socket.getaddrinfo":
@@ -42,6 +42,10 @@ def guard(event, args):
         raise PermissionError(host)
 
 sys.addaudithook(guard)
+if "ADDRESS_LOG" in os.environ:
+    socket.getaddrinfo("127.0.0.1", 0)
+    with open(os.environ["ADDRESS_LOG"] + ".guarded", "a") as log:
+        print(*sys.orig_argv[:4], file=log)
 """
 
 
@@ -138,6 +142,8 @@ async def test_a_private_ray_keeps_the_promises_and_to_loopback(plane, tmp_path)
         await trial.referee.verdict(TENANTS)
 
     assert {"127.0.0.1"} <= set(addresses.read_text().split()) <= {"127.0.0.1", "::1", "localhost", "None"}
+    guarded = addresses.with_suffix(".guarded").read_text()
+    assert all(program in guarded for program in ("fleet run", "ray_host", "ray_worker")), guarded
     assert not (tmp_path / ".ray").exists()
     # Left to itself, Ray prefixes the actors' lines, and has a paragraph to say about each that exits.
     assert {"driver", "coordinator"} <= {
