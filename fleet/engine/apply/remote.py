@@ -3,6 +3,7 @@
 import asyncio
 import random
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import NamedTuple, Protocol
 
 from fleet.engine.apply.applier import Applier
@@ -13,7 +14,7 @@ from fleet.engine.tasks import end_tasks
 from fleet.errors import UserError
 from fleet.kube.client import Client
 from fleet.kube.config import Cluster
-from fleet.kube.errors import Forbidden, KubeError, Unauthorized
+from fleet.kube.errors import Forbidden, KubeError, Unauthorized, Unreachable
 
 
 class Trouble(NamedTuple):
@@ -103,7 +104,9 @@ class RemoteCluster:
         while True:
             began = clock()
             try:
-                async with self._client.beside(await self._host.credentials()) as client:
+                cluster = await self._credentials()
+                began = clock()
+                async with self._client.beside(cluster) as client:
                     await self._follow(client)
             except (KubeError, UserError) as error:
                 if self._failing_since is None:
@@ -111,8 +114,18 @@ class RemoteCluster:
                 lasts = clock() >= self._failing_since + self._settings.outage_seconds
                 if lasts or isinstance(error, UserError):
                     self._note(_trouble(error))
-            self._failures += 1
-            await asyncio.sleep(self._settings.reconnects.after(self._failures) * random.uniform(0.5, 1))
+            await self._back_off()
+
+    async def _credentials(self) -> Cluster:
+        """That the cluster which holds them is out of reach says nothing about this one."""
+        while True:
+            with suppress(Unreachable):
+                return await self._host.credentials()
+            await self._back_off()
+
+    async def _back_off(self) -> None:
+        self._failures += 1
+        await asyncio.sleep(self._settings.reconnects.after(self._failures) * random.uniform(0.5, 1))
 
     def _note(self, trouble: Trouble) -> None:
         """One outage can fail in many words, and only another kind of failure is news."""

@@ -122,11 +122,11 @@ async def weather(seed):
             task.cancel()
 
 
-def simulate(seed):
+def simulate(course, seed=0):
     random.seed(seed)
     loop = VirtualLoop()
     process = loop.process("shard")
-    process.start(weather(seed))
+    process.start(course(seed))
     try:
         assert loop.run(3 * STORM_SECONDS, until=lambda: process.dead)
     finally:
@@ -135,12 +135,30 @@ def simulate(seed):
 
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_no_write_reaches_a_rebuilt_cluster_and_every_other_comes_back(seed):
-    simulate(seed)
+    simulate(weather, seed)
 
 
 def test_a_write_does_reach_one_if_an_old_probe_may_vouch_for_it(monkeypatch):
     monkeypatch.setattr(Liveness, "_is_stale", False)
     with pytest.raises(ExceptionGroup) as failure:
         for seed in range(20):
-            simulate(seed)
+            simulate(weather, seed)
     assert failure.group_contains(AssertionError, match="nobody has confirmed")
+
+
+def test_an_outage_of_the_cluster_that_has_its_credentials_is_not_its_own():
+    async def connect(seed):
+        target = SimTarget(random.Random(seed))
+
+        async def credentials():
+            if target.loop.time() < 60:
+                raise Unreachable("cannot reach the hub")
+
+        target.credentials = credentials
+        running = asyncio.create_task(target.remote.run())
+        while not target.remote.serves(0):
+            assert target.remote.trouble is None
+            await asyncio.sleep(1)
+        running.cancel()
+
+    simulate(connect)
