@@ -1,6 +1,7 @@
 """The stored state, and the checks of the promises at every change to it."""
 
 import asyncio
+import contextlib
 import math
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -28,6 +29,7 @@ class Root:
     deferred: bool
     version: int = 0
     input: int = 0
+    exists: bool = True
 
     def __post_init__(self):
         self.reset()
@@ -73,6 +75,8 @@ class Server:
         self.watchers = []
         self.dispatches = []
         self.peak = 0
+        self.last_write = None
+        """When something other than a Lease was last written, and what."""
         self._loop = loop
         self._random = random
         self._limit = limit
@@ -111,6 +115,12 @@ class Server:
             raise result
         return result
 
+    async def insist(self, process, act):
+        while True:
+            with contextlib.suppress(KubeError):
+                return await self.call(process, act, 1)
+            await asyncio.sleep(1)
+
     def store(self, lease, uid):
         lease = self.leases[lease.name] = replace(lease, uid=uid, version=str(next(self._versions)))
         if lease.name != DRIVER_LEASE:
@@ -124,11 +134,15 @@ class Server:
     def write_status(self, root, version, status):
         if version != root.version:
             raise Conflict(409)
+        self.wrote(f"the status of {root.key}")
         before = root.in_flight
         root.status, root.version = status, version + 1
         if root.in_flight and not before:
             self._dispatched(root)
         return self.announce(root)
+
+    def wrote(self, what):
+        self.last_write = self._loop.time(), what
 
     def announce(self, root):
         composition = root.composition

@@ -3,8 +3,10 @@
 Replay one with its log: `PYTHONPATH=tests python -m support.simulation.storm SEED`.
 """
 
+import asyncio
 import logging
 import sys
+from contextlib import contextmanager
 
 from actors.coordinator.member import EVERYTHING
 from fleet.compositions.tallies import SYNTHESES
@@ -13,26 +15,44 @@ from support.simulation.world import World
 
 log = logging.getLogger(__name__)
 
-_STORM_SECONDS = 40
-_CALM_SECONDS = 240
+STORM_SECONDS = 40
+CALM_SECONDS = 240
 
 
 class Storm:
     def __init__(self, world):
         self.world = world
         self.random = world.random
+        self.roots = world.server.roots
+
+    def rage(self):
+        world, random, server = self.world, self.random, self.world.server
+        world.noise = random.choice([0, 0.02, 0.15])
+        server.flakiness = random.choice([0, 0.02, 0.1])
+        world.machines = random.choice([1, 3])
+        world.listing = (0, random.choice([0.1, 3]))
+        world.durations = [0.1, 0.5, 3, 8]
+        world.lingering = [0.01, 0.01, 25]
+        for _ in range(random.choice([1, 2])):
+            self.start_driver()
+        for root in self.roots:
+            world.disturb(root)
+        self.blow()
+        world.loop.run(STORM_SECONDS)
+        world.noise = server.flakiness = 0
+        world.durations = [0.1]
 
     def blow(self):
         faults = [self.kill, self.kill, self.freeze, self.freeze, self.cut_off, self.take_offline]
         faults += [self.outage, self.stop_driver, self.shift_load, self.shift_load]
         when = self.random.uniform(1, 8)
-        while when < _STORM_SECONDS:
+        while when < STORM_SECONDS:
             self.world.loop.outside(when, self.random.choice(faults))
             # Faults come in bursts, so that one meets the recovery from another.
             when += self.random.choice([0.05, 0.5, 2, 4, 8, 12]) * self.random.uniform(0.5, 1.5)
-        for _ in range(_STORM_SECONDS):
-            root = self.random.choice(self.world.server.roots)
-            self.world.loop.outside(self.random.uniform(0, _STORM_SECONDS), self.world.disturb, root)
+        for _ in range(STORM_SECONDS):
+            root = self.random.choice(self.roots)
+            self.world.loop.outside(self.random.uniform(0, STORM_SECONDS), self.world.disturb, root)
 
     def kill(self):
         if victim := self._victim("killing"):
@@ -88,48 +108,45 @@ class Storm:
         self.world.loop.outside(self.random.choice([0.3, 3, 12, 18, 25]), callback)
 
 
-def weather(seed):
-    """Raises BrokenPromise if one was. Returns the dispatches, which are the same for the same seed."""
+def settings_of(seed):
     shards, limit, interval = [2, 3, None][seed % 3], [1, 2, 3, 5][seed % 4], [9, 9, 2, 2, 2][seed % 5]
     sizing = {"shards": shards, "max_shards": 4, "objects_per_shard": 1100, "shrink_after": 3}
-    with World(seed, limit=limit, interval=interval, **sizing) as world:
-        random, server, storm = world.random, world.server, Storm(world)
-        world.noise = random.choice([0, 0.02, 0.15])
-        server.flakiness = random.choice([0, 0.02, 0.1])
-        world.machines = random.choice([1, 3])
-        world.listing = (0, random.choice([0.1, 3]))
-        world.durations = [0.1, 0.5, 3, 8]
-        world.lingering = [0.01, 0.01, 25]
-        for _ in range(random.choice([1, 2])):
-            storm.start_driver()
-        for root in server.roots:
-            world.disturb(root)
-        storm.blow()
-        try:
-            world.loop.run(_STORM_SECONDS)
-            world.noise = server.flakiness = 0
-            world.durations = [0.1]
-            if not world.loop.run(_CALM_SECONDS, until=lambda: _whole(world)):
-                raise BrokenPromise("the fleet did not converge again")
-        except BrokenPromise as broken:
-            raise BrokenPromise(f"seed {seed}, {broken}") from None
-        return server.dispatches
+    return {"limit": limit, "interval": interval, **sizing}
 
 
-def _whole(world):
+@contextmanager
+def naming(seed):
+    try:
+        yield
+    except BrokenPromise as broken:
+        raise BrokenPromise(f"seed {seed}, {broken}") from None
+
+
+def weather(seed):
+    """Raises BrokenPromise if one was. Returns the dispatches, which are the same for the same seed."""
+    with World(seed, **settings_of(seed)) as world, naming(seed):
+        Storm(world).rage()
+        if not world.loop.run(CALM_SECONDS, until=lambda: is_whole(world)):
+            raise BrokenPromise("the fleet did not converge again")
+        return world.server.dispatches
+
+
+def is_whole(world):
     if not world.converged() or world.leader.state.summary.figures.limits[SYNTHESES].used:
         return False
     writers = [each.work for each in world.living(shards=True) if each.work and each.work.could_write()]
     return frozenset().union(*(work.active for work in writers)) == EVERYTHING
 
 
-if __name__ == "__main__":
-    import asyncio
-
+def log_in_virtual_time():
     def stamp(record):
         record.at = asyncio.get_running_loop().time()
         return True
 
     logging.basicConfig(level=logging.INFO, format="%(at)7.2f %(message)s")
     logging.getLogger().handlers[0].addFilter(stamp)
+
+
+if __name__ == "__main__":
+    log_in_virtual_time()
     print(len(weather(int(sys.argv[1]))), "dispatches, and every promise kept")

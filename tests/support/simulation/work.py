@@ -24,7 +24,7 @@ from fleet.engine.workqueue import Jobs, WorkQueue
 from fleet.kube.errors import KubeError
 
 _NO_OUTPUT = Printed(b'{"apiVersion": "config.kubernetes.io/v1", "kind": "ResourceList", "items": []}', b"")
-_SYNTHESIZERS = {
+SYNTHESIZERS = {
     deferred: Synthesizer(spec=SynthesizerSpec(refs=(Ref(key="input", defer=deferred),)))
     for deferred in (False, True)
 }
@@ -58,8 +58,12 @@ class SimWork:
         self._born = world.loop.time()
         self._workqueue = WorkQueue(self._reconcile)
         self._jobs = Jobs(self._workqueue)
-        self._dispatcher = Dispatcher(self._context())
+        self._install(self._context())
         limiter.on_grant = partial(self._workqueue.enqueue, priority=Priority.URGENT)
+
+    def _install(self, context):
+        self._dispatcher = Dispatcher(context)
+        self._observe = self._dispatcher.observe
 
     def _context(self):
         """What the dispatcher and a run use of the controller's Context. The output is always empty."""
@@ -126,11 +130,11 @@ class SimWork:
         if self.could_write():
             self._world.claim(self, partitions)
         self.active |= partitions
-        await asyncio.sleep(self._world.random.uniform(*self._world.listing))
-        await self._insist(lambda: None)
+        await self._list(partitions)
         self._serve(self._served | partitions)
         for root in self._server.roots:
-            self._event(root, root.composition)
+            if root.partition in partitions:
+                self._event(root, root.composition)
 
     async def drop(self, partitions):
         """As the engine does: a moment of grace, and then until all work is known to be over."""
@@ -139,14 +143,15 @@ class SimWork:
         leaving = [root for root in self._cache if root.partition in partitions]
         while busy := [r.key for r in leaving if r.key in self._jobs or r.key in self._workqueue.running]:
             for key in busy:
-                self._limiter.withdraw(key)
-                self._jobs.interrupt(key)
-                if task := self._workqueue.running.get(key):
-                    task.cancel()
+                self._stop(key)
             await asyncio.sleep(0.1)
         for root in leaving:
-            self._dispatcher.observe(root.key, self._cache.pop(root), None)
+            self._observe(root.key, self._cache.pop(root, None), None)
         self.active -= partitions
+
+    async def pass_gate(self, partition):
+        await self._gate()
+        self._world.claim(self, {partition})
 
     def could_write(self):
         if self.process.dead:
@@ -162,6 +167,16 @@ class SimWork:
 
     # The informer and the reconciler.
 
+    async def _list(self, partitions):
+        await asyncio.sleep(self._world.random.uniform(*self._world.listing))
+        await self._server.insist(self.process, lambda: None)
+
+    def _stop(self, key):
+        self._limiter.withdraw(key)
+        self._jobs.interrupt(key)
+        if task := self._workqueue.running.get(key):
+            task.cancel()
+
     def _serve(self, partitions):
         self._served, self._indexes = partitions, np.fromiter(partitions, np.int64)
 
@@ -175,7 +190,7 @@ class SimWork:
         old = self._cache.get(root)
         if old is None or int(old.metadata.resource_version) < int(new.metadata.resource_version):
             self._cache[root] = new
-            self._dispatcher.observe(root.key, old, new)
+            self._observe(root.key, old, new)
         return new
 
     async def _reconcile(self, key, priority):
@@ -183,15 +198,18 @@ class SimWork:
         if root.partition not in self._served:
             self._limiter.withdraw(key)
             return DONE
-        synthesizer, situation = _SYNTHESIZERS[root.deferred], Situation(inputs=self._inputs[root])
         try:
-            revision = TargetRevision(synthesizer, synthesizer)
-            return (await self._dispatcher.consider(key, self._cache[root], revision, situation)).result
+            return await self._consider(root)
         except BaseException as error:
             self._dispatcher.withdraw(key)
             if not isinstance(error, KubeError | asyncio.CancelledError):
                 self._world.loop.fail(error)
             raise
+
+    async def _consider(self, root):
+        synthesizer, situation = SYNTHESIZERS[root.deferred], Situation(inputs=self._inputs[root])
+        revision = TargetRevision(synthesizer, synthesizer)
+        return (await self._dispatcher.consider(root.key, self._cache[root], revision, situation)).result
 
     # The API server and the synthesizer.
 
@@ -201,8 +219,7 @@ class SimWork:
 
     async def _write_status(self, meta, status, *, timeout=None):
         root = self._roots[meta.namespace, meta.name]
-        await self._gate()
-        self._world.claim(self, {root.partition})
+        await self.pass_gate(root.partition)
         write = partial(self._server.write_status, root, int(meta.resource_version), status)
         return self._remember(root, await self._server.call(self.process, write, timeout or 20))
 
@@ -213,9 +230,3 @@ class SimWork:
     async def _run_synthesizer(self, request):
         await asyncio.sleep(self._world.random.choice(self._world.durations))
         return _NO_OUTPUT
-
-    async def _insist(self, act):
-        while True:
-            with contextlib.suppress(KubeError):
-                return await self._server.call(self.process, act, 1)
-            await asyncio.sleep(1)

@@ -93,7 +93,7 @@ class SimActor:
             )
             self.receive, self.work = (
                 shell.receive,
-                SimWork(world, role.name, self.process, limiter, shell.gate),
+                world.work(world, role.name, self.process, limiter, shell.gate),
             )
             await shell.run(self.work)
 
@@ -132,6 +132,8 @@ class SimDriver:
 
 
 class World:
+    work = SimWork
+
     def __init__(self, seed=0, *, limit=3, interval=4.0, roots=16, **settings):
         self.random = Random(seed)
         self.loop = VirtualLoop()
