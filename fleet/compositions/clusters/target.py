@@ -8,7 +8,7 @@ from contextvars import Context
 from typing import Final, NamedTuple
 
 from fleet.compositions.clusters.api import ClusterObject, home_of
-from fleet.compositions.clusters.credentials import read_credentials
+from fleet.compositions.clusters.credentials import read_credentials, secret_of
 from fleet.compositions.options import Options
 from fleet.engine.apply.cluster import TargetCluster
 from fleet.engine.apply.liveness import Identity
@@ -59,7 +59,12 @@ class Target:
         if identity and recorded not in ("", identity.uid):
             confirm = f"`fleet cluster confirm {self.name}`"
             return Trouble("Rebuilt", f"its kube-system has another uid; if it was rebuilt, run {confirm}")
-        return self.remote.trouble
+        if (trouble := self.remote.trouble) and self.stored:
+            # The address and the certificates come from there too, but a client's errors do not say so.
+            secret = "the Secret " + "/".join(secret_of(self.stored, self._shared.options.namespace))
+            if secret not in trouble.message:
+                return trouble._replace(message=f"{trouble.message} (using {secret})")
+        return trouble
 
     def set_user(self, key: Key, partition: int | None) -> None:
         if (before := self._users.pop(key, None)) is not None:

@@ -6,10 +6,12 @@ import json
 import os
 import signal
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import pytest
 
+from bench.relay import relaying
 from fleet.compositions.api import COMPOSITION, SYMPHONY
 from fleet.compositions.clusters.api import TARGET_CLUSTER, home_of
 from fleet.compositions.rollouts.controller import POLL_SECONDS
@@ -17,13 +19,16 @@ from fleet.compositions.rollouts.record import State
 from fleet.compositions.sets.api import COMPOSITION_SET
 from fleet.compositions.target_name import CLUSTER
 from fleet.engine import partitions
+from fleet.kube.errors import Conflict, NotFound
 from fleet.kube.kinds import CONFIG_MAP, EVENT, NAMESPACE, SECRET
+from fleet.kube.slow_requests import SLOW_SECONDS
 from support.clusters import IMPATIENT, secret
 from support.fleet import fleet, refusal
 from support.guards import ACCOUNT, allow
 from support.packages import chart_files, write_files
+from support.relay import Relay
 from support.shard import EVERYTHING, shard, tuned
-from support.tenant import compositions, config_map, idle, printing
+from support.tenant import Tenant, compositions, config_map, idle, printing
 from support.waiting import eventually
 from support.waves import Waves, program
 
@@ -45,6 +50,11 @@ async def partition_of(tenant, name):
     return partitions.parse_label(
         (await tenant.get(name, COMPOSITION))["metadata"]["labels"][partitions.LABEL]
     )
+
+
+async def warnings(clusters, short):
+    fields = f"involvedObject.name={clusters.name(short)},type=Warning"
+    return [event["reason"] for event in await clusters.client.items(EVENT, fields=fields)]
 
 
 async def test_resources_reach_their_target_and_no_other(tenant, both):
@@ -125,6 +135,28 @@ async def test_a_frozen_target_holds_no_worker_of_its_tenant(tenant, both):
             assert not await both.far[1].get(name)
 
 
+async def test_a_slow_target_is_served_and_holds_no_worker(tenant, clusters, tmp_path):
+    far, names, aside = clusters.far[0], {"one", "two", "three"}, set()
+    async with (
+        relaying(far.plane.kubeconfig, tmp_path, 1.5 * SLOW_SECONDS) as relay,
+        clusters.shard(settings=tuned(workers_per_tenant=1)) as engine,
+    ):
+        await clusters.add("a", relay.kubeconfig)
+        for name in names:
+            await tenant.emit(name, [config_map(name)], annotations=clusters.on("a"))
+        settled = [await tenant.reaches(name) for name in names]
+        await idle(engine)
+        engine.workqueue.on_step_aside.append(lambda key: aside.add(key.name))
+        for name in names:
+            await far.patch(name, {"data": {"key": "drift"}})
+        for name in names:
+            await far.shows(name, DATA)
+        await idle(engine)
+        assert aside >= names
+        assert [await tenant.get(name, COMPOSITION) for name in names] == settled
+        assert await warnings(clusters, "a") == []
+
+
 async def test_a_changed_annotation_moves_nothing(tenant, both):
     async with both.shard():
         await tenant.emit("app", [config_map("made")], annotations=both.on("a"))
@@ -182,6 +214,28 @@ async def test_each_form_of_secret_works_and_a_rotation_rewrites_nothing(tenant,
         assert await tenant.get("app", COMPOSITION) == before
 
 
+async def test_a_tls_error_names_the_secret(tenant, clusters):
+    own, other = (far.plane.kubeconfig.read_text() for far in clusters.far)
+
+    def field(text, section, key):
+        return json.loads(text)[f"{section}s"][0][section][key]
+
+    authority, key = ("cluster", "certificate-authority-data"), ("user", "client-key-data")
+    mistakes = {
+        "garbled": (authority, base64.b64encode(b"hunter2").decode(), "InvalidCredentials", "not a PEM"),
+        "mismatched": (key, field(other, *key), "InvalidCredentials", "not a matching"),
+        "untrusted": (authority, field(other, *authority), "Unreachable", "certificate is not trusted"),
+    }
+    for short, (place, wrong, *_) in mistakes.items():
+        await clusters.store(short, value=own.replace(field(own, *place), wrong).encode())
+        await clusters.add(short)
+    async with clusters.shard():
+        for short, (_, wrong, reason, cause) in mistakes.items():
+            message = (await clusters.reaches(short, reason, cause))["conditions"][0]["message"]
+            assert f"the Secret {tenant.namespace}/{short}" in message
+            assert wrong not in message and "hunter2" not in message
+
+
 @contextmanager
 def killed(plane):
     plane.stop_apiserver()
@@ -233,8 +287,80 @@ async def test_nothing_is_forgotten_while_a_target_is_away(tenant, both, outage)
         await tenant.gone("deleted", COMPOSITION)
         await tenant.reaches("kept")
         assert not await far.get("deleted")
-        told = await tenant.client.items(EVENT, fields=f"involvedObject.name={both.name('b')},type=Warning")
-        assert [event["reason"] for event in told] == ["Unreachable"]
+        assert await warnings(both, "b") == ["Unreachable"]
+
+
+async def test_a_shard_that_is_killed_during_an_outage_forgets_nothing(tenant, clusters, tmp_path):
+    far, names = clusters.far[0], ("kept", "changed", "deleted")
+    async with Relay(far.plane, tmp_path) as relay:
+        await clusters.add("a", Path(relay.cluster.kubeconfig))
+        async with clusters.shard():
+            for name in names:
+                await tenant.emit(name, [config_map(name)], annotations=clusters.on("a"))
+            for name in names:
+                await tenant.reaches(name)
+            untouched = await far.get("kept")
+            relay.go_down()
+            await tenant.delete("deleted")
+            await clusters.reaches("a", "Unreachable")
+            await eventually(lambda: warnings(clusters, "a"))
+            await tenant.reaches("deleted", "Deleting", "its cluster is away")
+            told = await tenant.reaches("kept", "Unknown")
+            await tenant.synthesizer("changed", [config_map("changed", {"key": "new"})])
+        async with clusters.shard() as engine:
+            await tenant.emit("late", [config_map("late")], annotations=clusters.on("a"))
+            await tenant.reaches("late", "Unknown", "its cluster is away")
+            await idle(engine)
+            assert await tenant.get("kept", COMPOSITION) == told
+            assert await tenant.get("deleted", COMPOSITION) and await far.get("deleted")
+
+            relay.come_back()
+            await far.shows("changed", {"key": "new"})
+            await far.shows("late", DATA)
+            await tenant.gone("deleted", COMPOSITION)
+            await tenant.reaches("kept")
+            assert not await far.get("deleted") and await far.get("kept") == untouched
+            assert await warnings(clusters, "a") == ["Unreachable"]
+
+
+async def remove_by_force(place):
+    """Its objects stay behind."""
+
+    async def is_gone():
+        if namespace := await place.get(place.namespace, NAMESPACE):
+            with suppress(Conflict, NotFound):
+                await place.client.replace(NAMESPACE, namespace | {"spec": {}}, subresource="finalize")
+        return namespace is None
+
+    await place.delete(place.namespace, NAMESPACE)
+    await eventually(is_gone)
+
+
+async def test_a_namespace_that_is_removed_by_force_on_either_side(tenant, clusters):
+    """The hub's takes the labels along by which the cluster admitted it."""
+    name = f"{tenant.namespace}-forced"
+    own, far = (Tenant(each.plane, each.client, name) for each in (tenant, clusters.far[1]))
+    for place in (own, far):
+        await clusters.add_namespace(place)
+    await clusters.add(
+        "b", far.plane.kubeconfig, tenants={"matchLabels": {"kubernetes.io/metadata.name": name}}
+    )
+    async with own.shard(health_delay=0.1):
+        await own.emit("app", [config_map("made")], annotations=clusters.on("b"))
+        await own.reaches("app")
+        await remove_by_force(far)
+        await far.delete("made", CONFIG_MAP)
+        await own.reaches("app", "Progressing", f'namespaces "{name}" not found')
+        assert "deletionTimestamp" not in (await own.get(name, NAMESPACE))["metadata"]
+        await clusters.add_namespace(far)
+        await far.shows("made", DATA)
+
+    await own.delete("app")
+    await remove_by_force(own)
+    async with own.shard():
+        await own.gone("app", COMPOSITION)
+    assert not await far.get("made")
+    assert "deletionTimestamp" not in (await far.get(name, NAMESPACE))["metadata"]
 
 
 async def test_a_rebuilt_cluster_gets_nothing_until_someone_confirms_it(tenant, both):
@@ -407,6 +533,40 @@ async def test_a_bad_version_stops_at_the_canary_ring_and_undoes_itself(tenant, 
         await waves.state(State.COMPLETE)
         await both.add("b", both.far[1].plane.kubeconfig)
         await eventually(lambda: _are(versions, [{"last"}, {"last"}]))
+
+
+async def test_a_wave_passes_over_a_composition_with_an_invalid_cluster(tenant, both):
+    waves = Waves(tenant.client, tenant.synthesizer_name("app"), "fleet-system", tenant.namespace)
+    settings = {"rollout": "ring=a,100%", "rollout_on_failure": "undo"}
+    places = {"canary": "a", "barred": "c", "moved": "a", "stable": "b"}
+
+    async def versions():
+        return {
+            name: (await both.far[short == "b"].get(name))["data"]["version"]
+            for name, short in places.items()
+        }
+
+    await both.add("c", both.far[0].plane.kubeconfig, labels={"ring": "a"})
+    async with both.shard() as engine:
+        await waves.publish(program("old"), **settings)
+        for name, short in places.items():
+            await tenant.composition(name, "app", annotations=both.on(short))
+        await waves.all_ready()
+        await eventually(lambda: _is_proven(waves))
+        await both.add("c", labels={"ring": "a"}, tenants=None)
+        await tenant.composition("moved", "app", annotations=both.on("b"))
+        await tenant.composition("nowhere", "app", annotations=both.on("absent"), labels={"ring": "a"})
+        for name in ("barred", "moved", "nowhere"):
+            await tenant.reaches(name, "InvalidCluster")
+
+        await waves.publish(program("new"), **settings)
+        assert (await waves.state(State.COMPLETE)).good.generation == 2
+        await idle(engine)
+        assert await versions() == {"canary": "new", "barred": "old", "moved": "old", "stable": "new"}
+
+        await both.add("c", labels={"ring": "a"})
+        await tenant.composition("moved", "app", annotations=both.on("a"))
+        await eventually(lambda: _are(versions, dict.fromkeys(places, "new")))
 
 
 async def test_a_change_that_only_waits_for_an_approval_does_not_undo_itself(tenant, clusters):
