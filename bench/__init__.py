@@ -6,6 +6,7 @@ SUITES: Final = (
     "converge",
     "sets",
     "clusters",
+    "outage",
     "latency",
     "idle",
     "flap",

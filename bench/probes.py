@@ -11,6 +11,7 @@ import numpy as np
 from bench import workload
 from bench.testbed import Testbed
 from fleet.engine.informer import Informer, Name, Source, name_of
+from fleet.kube.client import Client
 from fleet.kube.kinds import CONFIG_MAP
 
 PROBED = "app-0"
@@ -20,13 +21,14 @@ _values = (f"value-{number}" for number in count())
 
 
 class Probes:
-    def __init__(self, bed: Testbed) -> None:
-        self._client = bed.client
+    def __init__(self, bed: Testbed, target: Client | None = None) -> None:
+        """`target` has the resources, if the testbed's own cluster does not."""
+        self._client, self._target = bed.client, target or bed.client
         self.writes: list[float] = []
         """The seconds that each of the probes' own writes took."""
         self._expected: dict[tuple[Name, str], asyncio.Future[float]] = {}
         self.cache: Informer[tuple[Name, str]] = Informer(
-            bed.client,
+            self._target,
             CONFIG_MAP,
             lambda obj, _: (name_of(obj), obj["data"]["value"]),
             self._observe,
@@ -37,23 +39,23 @@ class Probes:
         """Seconds from sending the change until the resource shows it."""
         namespace, value = workload.tenant(tenant), next(_values)
         start, shown = monotonic(), self._expect(name_of(workload.resources(namespace, PROBED)[0]), value)
-        await self._set(name_of(workload.input_of(namespace, PROBED)), value)
+        await self._set(self._client, name_of(workload.input_of(namespace, PROBED)), value)
         return await shown - start
 
     async def drift(self, tenant: int) -> asyncio.Future[float]:
         """Edits a resource. The future gets the time at which it was seen repaired."""
         resource = workload.resources(workload.tenant(tenant), PROBED)[1]
         repaired = self._expect(name_of(resource), resource["data"]["value"])
-        await self._set(name_of(resource), next(_values))
+        await self._set(self._target, name_of(resource), next(_values))
         return repaired
 
     async def repair(self, tenant: int) -> float:
         start = monotonic()
         return await (await self.drift(tenant)) - start
 
-    async def _set(self, name: Name, value: str) -> None:
+    async def _set(self, client: Client, name: Name, value: str) -> None:
         start = monotonic()
-        await self._client.patch(CONFIG_MAP, *name, {"data": {"value": value}}, manager="bench")
+        await client.patch(CONFIG_MAP, *name, {"data": {"value": value}}, manager="bench")
         self.writes.append(monotonic() - start)
 
     def _expect(self, name: Name, value: str) -> asyncio.Future[float]:
@@ -65,8 +67,8 @@ class Probes:
 
 
 @asynccontextmanager
-async def probing(bed: Testbed) -> AsyncIterator[Probes]:
-    probes = Probes(bed)
+async def probing(bed: Testbed, target: Client | None = None) -> AsyncIterator[Probes]:
+    probes = Probes(bed, target)
     watching = asyncio.create_task(probes.cache.run())
     try:
         await probes.cache.synced.wait()

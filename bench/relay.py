@@ -14,15 +14,20 @@ from fleet.local.pki import write_private
 
 class Relay:
     def __init__(self, port: int, kubeconfig: Path, delay: float) -> None:
-        """`delay` is added to each round trip."""
-        self._delay = delay
+        self.delay = delay
+        """It is added to each round trip."""
         self.kubeconfig = kubeconfig
         self.frozen = False
         """Connections are still taken, but nothing passes."""
+        self.down = False
+        """New connections are reset."""
         self._port = port
         self._writers: set[asyncio.StreamWriter] = set()
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        if self.down:
+            writer.transport.abort()
+            return
         far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self._port)
         await asyncio.gather(self._pump(reader, far_writer), self._pump(far_reader, writer))
 
@@ -43,7 +48,7 @@ class Relay:
         with suppress(OSError):
             while data := await reader.read(65536):
                 pending.append(data)
-                loop.call_at(due := loop.time() + self._delay / 2, pass_on)
+                loop.call_at(due := loop.time() + self.delay / 2, pass_on)
         await asyncio.sleep(due - loop.time() + 0.002)
         if not self.frozen:
             self._writers.discard(writer)

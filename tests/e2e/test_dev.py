@@ -17,7 +17,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 @pytest.fixture(scope="module")
 def dev():
     files = [f"--file={file}" for file in (*sorted(EXAMPLES.glob("*.yaml")), EXAMPLES / "python/team.yaml")]
-    flags = ["--runtime", "process", "--shards", "2", "--allow-python", "team", *files]
+    flags = ["--runtime", "process", "--shards", "2", "--clusters", "2", "--allow-python", "team", *files]
     with (
         tempfile.TemporaryDirectory(prefix="fleet test's ") as directory,
         Fleet("dev", "--dir", directory, *flags, cwd=EXAMPLES / "python") as dev,
@@ -66,6 +66,18 @@ async def test_the_readmes_package_and_set_with_a_preview_of_both(dev, tmp_path)
         )
 
 
+async def test_each_target_gets_its_own_greeting_and_the_hub_none(dev):
+    await wait_for(dev, "compositionset/cluster-greeting", "jsonpath={.status.ready}=2")
+    commands = re.findall(r"^  (kubectl get configmaps .*)$", dev.logs(), re.MULTILINE)
+    greetings = [
+        await shell(dev, f"{command} -n greeting -o jsonpath={{..data.text}}")
+        for command in (*commands, "kubectl get configmaps")
+    ]
+    assert greetings == ["Hello, cluster-1", "Hello, cluster-2", ""]
+    canaries = await shell(dev, "kubectl get targetclusters -l ring=canary -o jsonpath={..metadata.name}")
+    assert canaries == "cluster-1"
+
+
 async def test_a_composition_follows_its_input(dev):
     await wait_for(dev, "composition/quota")
     assert await shell(dev, "kubectl get resourcequota quota -o jsonpath={.spec.hard.pods}") == "10"
@@ -103,7 +115,7 @@ async def test_a_workload_that_fails_is_named_with_its_pods_and_can_be_mended(de
 
 async def test_status_shows_every_partition_and_root(dev):
     await dev.ready()
-    await dev.until(lambda: sum(shard["objects"] for shard in dev.status()["shards"]) == 8)
+    await dev.until(lambda: sum(shard["objects"] for shard in dev.status()["shards"]) == 10)
     status = dev.status()
     running = {process.pid for process in dev.processes()}
     assert {status["coordinator"]["pid"], *(shard["pid"] for shard in status["shards"])} <= running
