@@ -1,7 +1,8 @@
-"""The least that a change can cost: a bare client that sends Fleet's writes and decides nothing."""
+"""The least that a change can cost: a bare client that sends Fleet's writes, or only the applies."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from time import monotonic
 from typing import TypeVar
 from uuid import uuid4
@@ -31,6 +32,7 @@ from fleet.compositions.cached_client import owner_reference, put_status
 from fleet.compositions.controller import FIELD_MANAGER
 from fleet.compositions.status.phase import Situation, describe
 from fleet.engine.apply.owner_claims import Address, Owner, digest_of, marks
+from fleet.engine.informer import name_of
 from fleet.engine.intake import intake_patch
 from fleet.engine.partitions import LABEL, label_of, partition_of
 from fleet.engine.tasks import fan_out
@@ -44,6 +46,25 @@ CONCURRENCIES = (4, 16, 64)
 TRIAL = 300
 
 _converge_floors: dict[tuple[object, ...], float] = {}
+
+
+def record_rates(
+    run: SuiteRun,
+    rates: Sequence[float],
+    floors: Sequence[float],
+    applies: Sequence[float],
+    *,
+    at_least: float,
+) -> None:
+    """Fleet's, beside both kinds of bare client. The target is a percentage of the floor."""
+    run.record("rate", "rate", rates, "compositions/s")
+    for key, name, bare, least in (
+        ("floor", "floor", floors, at_least),
+        ("applies", "bare applies", applies, None),
+    ):
+        shares = [100 * rate / each for rate, each in zip(rates, bare, strict=True)]
+        run.record(key, name, bare, "compositions/s")
+        run.record(f"{key}_share", f"rate against the {name}", shares, "%", at_least=least)
 
 
 def converge_floor(run: SuiteRun, count: int, tenants: int, repeat: int) -> float:
@@ -60,6 +81,24 @@ async def _converge_floor(run: SuiteRun, count: int, tenants: int) -> float:
         rate = await _best_rate(run, compositions, lambda composition: _converge(bed.client, composition))
         await check_converged(run, bed)
     return rate
+
+
+def applies_floor(run: SuiteRun, count: int, tenants: int, *, changed: bool = False) -> float:
+    """Compositions' worth of resources a second. With `changed`, only what a rollout changes."""
+    return uvloop.run(_applies_floor(run, count, tenants, changed))
+
+
+async def _applies_floor(run: SuiteRun, count: int, tenants: int, changed: bool) -> float:
+    async def apply(index: int, version: int = 1) -> None:
+        namespace, name = name_of(workload.composition(index, tenants))
+        resources = workload.resources(namespace, name, version=version)
+        for resource in resources if version == 1 else resources[:1]:
+            await bed.client.apply(CONFIG_MAP, resource, manager="bench")
+
+    async with with_tenants(run, tenants) as bed:
+        if changed:
+            await fan_out(apply, iter(range(count)), max(CONCURRENCIES))
+        return await _best_rate(run, range(count), partial(apply, version=2 if changed else 1))
 
 
 async def members_floor(run: SuiteRun, count: int) -> float:
@@ -122,7 +161,7 @@ async def _converge(client: Client, composition: Obj, target: Client | None = No
 async def _synthesize(
     client: Client, meta: Meta, status: CompositionStatus, target: Client | None = None
 ) -> None:
-    """The first synthesis writes every resource, and the second only the one that changes."""
+    """The first synthesis writes every resource. The second, of a rollout, is recorded and changes one."""
     now, previous = datetime.now(UTC), status.current_synthesis
     version = 2 if previous else 1
 
@@ -133,12 +172,14 @@ async def _synthesize(
     synthesis = Synthesis(
         str(uuid4()), 1, version, initialized=now, attempts=1, input_revisions=status.input_revisions
     )
-    meta = await report(replace(status, in_flight_synthesis=synthesis))
+    if previous:
+        meta = await report(replace(status, in_flight_synthesis=synthesis))
     resources = workload.resources(meta.namespace, meta.name, version=version)
     slice_ = _meta(await client.create(SLICE, _slice(meta, synthesis, resources)))
     synthesis = replace(synthesis, synthesized=now, resource_slices=(SliceRef(slice_.name),))
     status = replace(status, current_synthesis=synthesis, previous_synthesis=previous)
-    meta = await report(status)
+    if previous:
+        meta = await report(status)
     for resource in resources[:1] if previous else resources:
         metadata = resource["metadata"]
         address = Address(CONFIG_MAP, meta.namespace, metadata["name"])

@@ -78,6 +78,7 @@ class TargetWork(SimWork):
     def _install(self, context):
         engine, world = context.engine, self._world
         engine.client = HubClient(world, self, lambda cluster: TargetClient(world, self, cluster.profile))
+        engine.client.pass_gate = self._pass_gate_of
         engine.clusters = self.clusters = np.zeros(COUNT, np.int64)
         engine.on_drop, engine.add, engine.tally = [], nothing, defaultdict(Counter).__getitem__
         engine.events.emit = lambda *_, **__: None
@@ -124,8 +125,7 @@ class TargetWork(SimWork):
     def _remember(self, root, new):
         if root.exists:
             return super()._remember(root, new) if new else None
-        if old := self._cache.pop(root, None):
-            self._observe(root.key, old, None)
+        self._forget(root)
         return new
 
     async def _consider(self, root):

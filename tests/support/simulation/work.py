@@ -10,7 +10,7 @@ import numpy as np
 
 from fleet.compositions.api import Ref, Synthesizer, SynthesizerSpec
 from fleet.compositions.options import Options
-from fleet.compositions.runners.interface import Printed
+from fleet.compositions.runners.interface import Printed, RunnerOptions
 from fleet.compositions.status.phase import Situation
 from fleet.compositions.status.writer import StatusWriter
 from fleet.compositions.synthesis.dispatch import Dispatcher
@@ -40,6 +40,10 @@ def answering(value):
 
 def nothing(*_):
     pass
+
+
+async def _no_slices(composition, synthesis, *_):
+    return synthesis
 
 
 class SimWork:
@@ -73,23 +77,30 @@ class SimWork:
             jobs=self._jobs,
             start=partial(self._jobs.start, charge=nothing),
             settings=DEFAULTS,
-            client=SimpleNamespace(find=answering(_SYNTHESIZER_AS_STORED)),
+            client=SimpleNamespace(find=answering(_SYNTHESIZER_AS_STORED), pass_gate=self._pass_gate_of),
             events=SimpleNamespace(emit=nothing),
             pauses=SimpleNamespace(of=nothing, guarding=contextlib.nullcontext),
         )
-        cache = SimpleNamespace(get=lambda *name: self._cache.get(self._roots[name]))
-        compositions = SimpleNamespace(cache=cache, read=self._read, write_status=self._write_status)
+        cache = SimpleNamespace(get=lambda *name: self._cache.get(self._roots[name]), amend=self._amend)
+        compositions = SimpleNamespace(
+            cache=cache,
+            read=self._read,
+            write_status=self._write_status,
+            is_latest=lambda seen: cache.get(seen.metadata.namespace, seen.metadata.name) == seen,
+            storable=lambda status: status,
+        )
+        self._status = StatusWriter(compositions)
         timing = Timing(now=lambda: datetime.fromtimestamp(self._world.loop.wall(), UTC))
         return SimpleNamespace(
             engine=engine,
-            options=Options(runners=None, timing=timing),
+            options=Options(runners=RunnerOptions(runner=self._world.runner), timing=timing),
             permits=self._limiter.limit(SYNTHESES),
             compositions=compositions,
-            status=StatusWriter(compositions),
+            status=self._status,
             release=lambda _: SimpleNamespace(results=tuple, takes_over=False),
             inputs=SimpleNamespace(read=self._read_inputs),
             runner=SimpleNamespace(run=self._run_synthesizer),
-            slices=SimpleNamespace(of=answering([]), create=answering(()), retire=nothing),
+            slices=SimpleNamespace(of=answering([]), create=_no_slices, retire=nothing),
             identify=nothing,
             targets=SimpleNamespace(applier_if_any=nothing),
         )
@@ -146,7 +157,7 @@ class SimWork:
                 self._stop(key)
             await asyncio.sleep(0.1)
         for root in leaving:
-            self._observe(root.key, self._cache.pop(root, None), None)
+            self._forget(root)
         self.active -= partitions
 
     async def pass_gate(self, partition):
@@ -189,9 +200,18 @@ class SimWork:
     def _remember(self, root, new):
         old = self._cache.get(root)
         if old is None or int(old.metadata.resource_version) < int(new.metadata.resource_version):
-            self._cache[root] = new
-            self._observe(root.key, old, new)
+            self._amend(root.key.namespace, root.key.name, self._status.as_shown(new))
         return new
+
+    def _amend(self, namespace, name, new):
+        root = self._roots[namespace, name]
+        old, self._cache[root] = self._cache.get(root), new
+        self._observe(root.key, old, new)
+
+    def _forget(self, root):
+        if old := self._cache.pop(root, None):
+            self._status.forget(old.metadata)
+            self._observe(root.key, old, None)
 
     async def _reconcile(self, key, priority):
         root = self._roots[key.namespace, key.name]
@@ -209,13 +229,21 @@ class SimWork:
     async def _consider(self, root):
         synthesizer, situation = SYNTHESIZERS[root.deferred], Situation(inputs=self._inputs[root])
         revision = TargetRevision(synthesizer, synthesizer)
-        return (await self._dispatcher.consider(root.key, self._cache[root], revision, situation)).result
+        result = (await self._dispatcher.consider(root.key, self._cache[root], revision, situation)).result
+        return result | await self._status.flush(self._cache.get(root), Timing().quick)
 
     # The API server and the synthesizer.
 
     async def _read(self, *name):
         root = self._roots[name]
         return self._remember(root, await self._server.call(self.process, lambda: root.composition, 1))
+
+    async def _pass_gate(self, kind, *name):
+        await self._gate()
+        self._world.claim(self, {self._roots[name].partition})
+
+    async def _pass_gate_of(self, kind, *name):
+        await self.pass_gate(self._roots[name].partition)
 
     async def _write_status(self, meta, status, *, timeout=None):
         root = self._roots[meta.namespace, meta.name]
@@ -228,5 +256,7 @@ class SimWork:
         return [("input", {"metadata": {"resourceVersion": str(root.input)}})]
 
     async def _run_synthesizer(self, request):
-        await asyncio.sleep(self._world.random.choice(self._world.durations))
+        seconds = self._world.random.choice(self._world.durations)
+        with self._server.program(self.process, seconds):
+            await asyncio.sleep(seconds)
         return _NO_OUTPUT
