@@ -32,6 +32,8 @@ FAULTS: Final = ("killed", "frozen", "slow", "refusing")
 SLOW_SECONDS = 2
 PAUSE_SECONDS = 0.1
 """Between two changes of the half that fails."""
+_LEAST_LAG = 5
+"""More changes than are on their way to targets that are well."""
 _RBAC = "rbac.authorization.k8s.io"
 
 
@@ -65,12 +67,13 @@ class FailingHalf:
                 return
             await asyncio.sleep(PAUSE_SECONDS)
 
-    async def is_behind(self) -> bool:
+    async def lag(self) -> int:
+        """How many compositions' last change has not arrived."""
         found = await self._target.items(CONFIG_MAP, labels=workload.LABEL)
-        return not self._wanted().items() <= {name_of(obj): obj["data"]["value"] for obj in found}.items()
+        return len(self._wanted().items() - {(name_of(obj), obj["data"]["value"]) for obj in found})
 
     async def catch_up(self, run: SuiteRun) -> None:
-        while await self.is_behind():
+        while await self.lag():
             await asyncio.sleep(0.2)
         async with expecting(run, self._hub, self._values) as ready:
             await ready.wait()
@@ -116,7 +119,7 @@ async def _latencies(run: SuiteRun, half: int, each: int, seconds: int) -> dict[
                 async with failing.being(fault):
                     timing = _time(probes, well, failing, seconds)
                     latencies[fault] = await fleet.during(timing, patience(total) + seconds)
-                    is_felt = run.quick or fault == "well" or await failing.is_behind()
+                    is_felt = fault == "well" or await failing.lag() >= min(len(others), seconds, _LEAST_LAG)
                     run.check(is_felt, f"targets that are {fault} fall behind")
                 await fleet.during(failing.catch_up(run), patience(len(others)))
     return latencies
