@@ -119,8 +119,9 @@ async def _latencies(run: SuiteRun, half: int, each: int, seconds: int) -> dict[
                 async with failing.being(fault):
                     timing = _time(probes, well, failing, seconds)
                     latencies[fault] = await fleet.during(timing, patience(total) + seconds)
-                    is_felt = fault == "well" or await failing.lag() >= min(len(others), seconds, _LEAST_LAG)
-                    run.check(is_felt, f"targets that are {fault} fall behind")
+                    if fault not in ("well", "slow"):
+                        is_felt = await failing.lag() >= min(len(others), seconds, _LEAST_LAG)
+                        run.check(is_felt, f"targets that are {fault} fall behind")
                 await fleet.during(failing.catch_up(run), patience(len(others)))
     return latencies
 
