@@ -114,6 +114,8 @@ async def _latencies(run: SuiteRun, half: int, each: int, seconds: int) -> dict[
         failing, latencies = FailingHalf(bed, target, relay, others), {}
         async with bed.fleet(*fleet_flags(run, 1, "process")) as fleet, probing(bed, target) as probes:
             await converge(run, bed, fleet, timed + others)
+            # A cold start would make the figures without a fault worse, and so every ratio better.
+            await fleet.during(_time(probes, well, failing, seconds // 6), patience(total) + seconds)
             for fault in ("well", *FAULTS):
                 run.progress(f"half are {fault}")
                 async with failing.being(fault):
