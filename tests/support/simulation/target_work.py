@@ -7,8 +7,6 @@ from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 
-import numpy as np
-
 from fleet.compositions.clusters.controller import ClusterController
 from fleet.compositions.clusters.targets import Targets
 from fleet.compositions.finalizer import Finalizer
@@ -79,7 +77,7 @@ class TargetWork(SimWork):
         engine, world = context.engine, self._world
         engine.client = HubClient(world, self, lambda cluster: TargetClient(world, self, cluster.profile))
         engine.client.pass_gate = self._pass_gate_of
-        engine.clusters = self.clusters = np.zeros(COUNT, np.int64)
+        engine.clusters = self.clusters = [0] * COUNT
         engine.on_drop, engine.add, engine.tally = [], nothing, defaultdict(Counter).__getitem__
         engine.events.emit = lambda *_, **__: None
         engine.pauses.everything = False
