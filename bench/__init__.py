@@ -4,6 +4,7 @@ from typing import Final
 
 SUITES: Final = (
     "converge",
+    "peers",
     "sets",
     "clusters",
     "latency",
