@@ -13,9 +13,10 @@ def plot(run: SuiteRun, path: Path) -> None:
     from matplotlib.figure import Figure
 
     panels: dict[str, list[Measurement]] = {}
-    for result in run.results:
+    shown = [result for result in run.results if not run.plotted or result.id in run.plotted]
+    for result in shown:
         panels.setdefault(result.unit, []).append(result)
-    figure = Figure(figsize=(8, 0.5 + 0.25 * len(run.results) + 0.5 * len(panels)), layout="constrained")
+    figure = Figure(figsize=(8, 0.5 + 0.25 * len(shown) + 0.5 * len(panels)), layout="constrained")
     figure.suptitle(f"{run.title}: green meets its target (|), red misses it", fontsize=10)
     grid = figure.subplots(len(panels), squeeze=False, height_ratios=[len(each) for each in panels.values()])
     for (axes,), (unit, results) in zip(grid, panels.items(), strict=True):

@@ -32,6 +32,7 @@ def as_json(runs: Sequence[SuiteRun]) -> dict[str, Any]:
                 "embedded": not run.cluster,
             }
             | ({"kubernetes": run.kubernetes} if run.cluster else {})
+            | ({"notes": run.notes} if run.notes else {})
             for run in runs
         },
         "versions": _versions(),
@@ -74,7 +75,7 @@ def as_table(run: SuiteRun) -> Group:
         table.add_row(Text(result.name), _figure(result.value), Text(result.unit), spread, _verdict(result))
     settings = ", ".join(f"{name} {value:,}" for name, value in {**run.sizes, "repeats": run.repeats}.items())
     where = f", on the named cluster (Kubernetes {run.kubernetes})" if run.cluster else ""
-    return Group(Text(f"{run.title}: {settings}{where}", "bold"), table, Text())
+    return Group(Text(f"{run.title}: {settings}{where}", "bold"), table, *map(Text, run.notes), Text())
 
 
 def _verdict(result: Measurement) -> Text:

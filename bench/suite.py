@@ -4,7 +4,9 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
+from pathlib import Path
 from statistics import median
+from typing import Any
 
 from fleet.errors import UserError
 from fleet.kube.config import Cluster
@@ -55,6 +57,10 @@ class SuiteRun:
     kubernetes: str | None = None
     """That cluster's version."""
     results: list[Measurement] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """What a reader of the figures has to know: settings, stand-ins, and what was left out."""
+    plotted: set[str] = field(default_factory=set)
+    """The ids of the figures in the plot, if they are not all."""
 
     @property
     def title(self) -> str:
@@ -101,10 +107,11 @@ class SuiteRun:
         unit: str,
         *,
         at_most: float | None = None,
+        at_least: float | None = None,
     ) -> None:
         """A pair that noise has taken below zero would meet any target, so it gives no sample."""
         if ratios := [value / base for value, base in pairs if base > 0 and value >= 0]:
-            self.record(id, name, ratios, unit, at_most=at_most)
+            self.record(id, name, ratios, unit, at_most=at_most, at_least=at_least)
         else:
             self.progress(f"too small to measure: {name}")
 
@@ -128,23 +135,28 @@ class Choice:
 
     help: str
     values: tuple[str, ...]
+    narrows: bool = False
+    """Whether each other word picks a part of what the default measures."""
 
 
 @dataclass(frozen=True)
 class Suite:
     summary: str
     measure: Callable[..., None]
-    """Called with the Run, and with each size and choice as a keyword."""
+    """Called with the Run, and with each size, choice and folder as a keyword."""
 
     sizes: Mapping[str, Size]
     choices: Mapping[str, Choice] = field(default_factory=dict)
+    folders: Mapping[str, str] = field(default_factory=dict)
+    """The flags that may name a folder, with their help."""
     repeats: int = 3
     portable: bool = False
     """Whether it can run on a cluster that is not its own."""
 
     def variants(self) -> list[dict[str, str]]:
         """The defaults, and then each other value of one choice at a time."""
-        return [{}, *({key: value} for key, choice in self.choices.items() for value in choice.values[1:])]
+        others = {key: choice.values[1:] for key, choice in self.choices.items() if not choice.narrows}
+        return [{}, *({key: value} for key, values in others.items() for value in values)]
 
 
 def load(name: str) -> Suite:
@@ -154,7 +166,7 @@ def load(name: str) -> Suite:
 
 def run_suite(
     name: str,
-    given: Mapping[str, int | str | None],
+    given: Mapping[str, Any],
     *,
     repeats: int | None,
     quick: bool,
@@ -172,10 +184,11 @@ def run_suite(
     for key, choice in suite.choices.items():
         if choices[key] not in choice.values:
             raise UserError(f"--{key} must be {' or '.join(choice.values)}, not {choices[key]!r}")
+    folders = {key: Path(given[key]).absolute() if given.get(key) else None for key in suite.folders}
     variant = {key: value for key, value in choices.items() if value != suite.choices[key].values[0]}
     repeats = repeats or (1 if quick else suite.repeats)
     run = SuiteRun(name, sizes, repeats, quick, variant, cluster if suite.portable else None)
     if cluster and not suite.portable:
         run.progress("this suite does not use the named cluster")
-    suite.measure(run, **sizes, **choices)
+    suite.measure(run, **sizes, **choices, **folders)
     return run

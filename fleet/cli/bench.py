@@ -40,7 +40,7 @@ _CLUSTER = (
 
 
 def _run(
-    plan: Iterable[tuple[str, Mapping[str, int | str | None]]],
+    plan: Iterable[tuple[str, Mapping[str, object]]],
     *,
     json: bool,
     quick: bool,
@@ -107,9 +107,16 @@ def _register(name: str, summary: str, run: Callable[..., None], flags: Iterable
     command.command(name, help=summary)(run)
 
 
+def _folder_flags(folders: Mapping[str, str]) -> list[Parameter]:
+    settings = {"metavar": "DIR", "exists": True, "file_okay": False}
+    return [_flag(key, Path | None, None, help, **settings) for key, help in folders.items()]
+
+
 def _add(name: str, suite: Suite) -> None:
     def run(**flags: Any) -> None:
-        _run([(name, {key: flags.pop(key) for key in (*suite.sizes, *suite.choices)})], **flags)
+        _run(
+            [(name, {key: flags.pop(key) for key in (*suite.sizes, *suite.choices, *suite.folders)})], **flags
+        )
 
     sizes = [
         _flag(key, int | None, None, size.help, min=size.least, max=size.most, show_default=str(size.default))
@@ -119,25 +126,28 @@ def _add(name: str, suite: Suite) -> None:
         _flag(key, str, choice.values[0], choice.help, metavar="|".join(choice.values))
         for key, choice in suite.choices.items()
     ]
-    _register(name, suite.summary, run, [*sizes, *choices, *(_CLUSTER if suite.portable else ())])
+    own = [*sizes, *choices, *_folder_flags(suite.folders)]
+    _register(name, suite.summary, run, [*own, *(_CLUSTER if suite.portable else ())])
 
 
 def _all(suites: str, **flags: Any) -> None:
     wanted = names([suites]) or SUITES
     if unknown := [name for name in wanted if name not in SUITES]:
         raise UserError(f"--suites must be among {', '.join(SUITES)}, not {unknown[0]!r}")
-    plan = [(name, variant) for name in wanted for variant in load(name).variants()]
+    folders = {key: flags.pop(key) for key in _FOLDERS}
+    plan = [(name, variant | folders) for name in wanted for variant in load(name).variants()]
     # A quick run is on processes anyway.
     _run(
         [(name, variant) for name, variant in plan if not (flags["quick"] and "runtime" in variant)], **flags
     )
 
 
+_FOLDERS = {key: help for name in SUITES for key, help in load(name).folders.items()}
 for _name in SUITES:
     _add(_name, load(_name))
 _register(
     "all",
     "Run every suite at its default size, and with each of its choices.",
     _all,
-    [_flag("suites", str, "", "Only these, separated by commas."), *_CLUSTER],
+    [_flag("suites", str, "", "Only these, separated by commas."), *_folder_flags(_FOLDERS), *_CLUSTER],
 )
