@@ -35,6 +35,7 @@ async def test_a_halt_a_hold_and_a_loss_are_posted_once_despite_a_refusal_and_a_
             await waves.publish(program("v1"), rollout="1")
             await waves.compose("web", BROKEN="v2")
             await waves.all_ready()
+            await waves.state("Complete")
             for name in ("first", "second"):
                 await tenant.synthesizer(name, maps(10) if name == "first" else maps(20)[10:], waves=False)
                 await tenant.composition(name)

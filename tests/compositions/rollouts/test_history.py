@@ -19,6 +19,7 @@ from fleet.compositions.rollouts.record import (
 from fleet.compositions.rollouts.wave_transitions import edited, input_edited
 from fleet.kube.meta import Meta
 from support.fleet import fleet
+from support.waiting import eventually
 from support.waves import NEVER, program
 
 NOW = datetime(2026, 3, 4, tzinfo=UTC)
@@ -84,18 +85,23 @@ def test_a_record_without_a_history_or_with_a_damaged_one_still_counts_and_tells
 
 
 async def test_the_command_tells_of_a_halt_and_of_undos_with_no_fleet_running(tenant, waves):
+    async def is_known_good(generation):
+        good = (await waves.state("Complete")).last_good
+        return good and good.generation == generation
+
     await waves.publish(program("one"), rollout="1")
     await waves.compose("web")
     async with waves.shard(tenant.plane.cluster, health_delay=0.1):
         await waves.all_ready()
+        await eventually(lambda: is_known_good(1))
         await waves.publish(
             program("two", NEVER) | {"image": "bad\x1b[2J"}, rollout="1", rollout_deadline="1ms"
         )
         halt = (await waves.state("Halted")).halt
         await waves.annotate(rollout_deadline=None)
         await commands.undo(waves.client, waves.home, waves.name)
-        await waves.state("Complete")
         await waves.all_ready()
+        await eventually(lambda: is_known_good(3))
         await waves.publish(program("four"), rollout="1")
         await waves.state("Complete")
     await commands.undo(waves.client, waves.home, waves.name)
