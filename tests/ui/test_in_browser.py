@@ -364,6 +364,15 @@ async def test_shards_and_clusters_show_load_reach_and_moves(world, page, tenant
     await apply_all(world.client, registration(near, HOME, own, {}, {"tenants": {}}))
     await apply_all(world.client, registration(far, HOME, own, {}, {"tenants": {}})[1:])
     await tenant.emit("app", [config_map("there")], annotations={"fleet.reconciler/cluster": near})
+    await tenant.reaches("app")
+    for kind, name in (("ConfigMap", "there"), ("Composition", "app")):
+        about = {"kind": kind, "namespace": tenant.namespace, "name": name}
+        event = {"apiVersion": "v1", "kind": "Event", "metadata": {"name": name}, "involvedObject": about}
+        await tenant.put(event | {"message": f"about the hub's {kind}"}, EVENT)
+    await visit(page, f"/compositions/{tenant.namespace}/app")
+    await expect(card(page, "Events")).to_contain_text("about the hub's Composition")
+    assert "hub's ConfigMap" not in await card(page, "Events").inner_text()
+
     await visit(page, "/?by=cluster")
     await expect(card(page, "Clusters").get_by_role("link", name=near)).to_contain_text("1 of 1 ready")
     await card(page, "Rollouts and holds").get_by_role("link", name=f"Cluster {far}").click()

@@ -1,12 +1,12 @@
 """The Events about a composition and its resources."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from fleet.compositions.api import COMPOSITION
+from fleet.compositions.apply.plan import Entry
 from fleet.kube.kinds import Obj
 from fleet.kube.meta import Meta
-from fleet.ui.detail.output import Output
 from fleet.ui.detail.secrets import Secrets
 
 SHOWN = 30
@@ -31,9 +31,12 @@ def event_of(obj: Obj) -> Event:
     return Event(time, subject.get("kind", ""), subject.get("name", ""), times=times, **texts)
 
 
-def latest_events(events: Iterable[Event], composition: Meta, output: Output, secrets: Secrets) -> list[Obj]:
+def latest_events(
+    events: Iterable[Event], composition: Meta, nearby: Sequence[Entry], secrets: Secrets
+) -> list[Obj]:
+    """`nearby` are its resources on the cluster that the Events are from."""
     subjects = {(COMPOSITION.kind, composition.name)}
-    subjects |= {e.target[1::2] for e in output.current if e.target.namespace == composition.namespace}
+    subjects |= {e.target[1::2] for e in nearby if e.target.namespace == composition.namespace}
     own = sorted((event for event in events if (event.kind, event.name) in subjects), reverse=True)
     texts = ("name", "reason", "message")
     return [

@@ -102,6 +102,7 @@ class CompositionScreen:
             secrets = await find_secrets(cache, there, composition, inputs, output)
             groups = await resource_tree(there, output, secrets)
         blank = secrets.redactor.blank
+        nearby = () if cluster or self._target is not self._home else output.current
         return {
             "shard": report.shard,
             "partition": report.partition,
@@ -116,7 +117,7 @@ class CompositionScreen:
             "groups": groups,
             "changes": await last_changes(composition, output, secrets),
             "eventAccess": self._events.access,
-            "events": latest_events(self._events.informer, composition.metadata, output, secrets),
+            "events": latest_events(self._events.informer, composition.metadata, nearby, secrets),
         }
 
 
