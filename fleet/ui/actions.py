@@ -13,6 +13,7 @@ from fleet.compositions.rollouts.settings import settings_of
 from fleet.errors import UserError
 from fleet.ui.cache import Access, FleetCache
 from fleet.ui.scope import may_list
+from fleet.ui.screens.rollouts import input_change, undo_target
 
 _Name = Annotated[str, msgspec.Meta(pattern=r"\A[a-z0-9][-.a-z0-9]*\Z", max_length=253)]
 
@@ -26,31 +27,48 @@ class _OnRollout(_Action, frozen=True):
     generation: int
     """The one that the question was about."""
 
-    async def check(self, cache: FleetCache) -> LiveRollout:
-        found = await commands.look_up(cache.client, cache.fleet_namespace, self.synthesizer)
+    def check(self, found: LiveRollout) -> None:
         if (now := found.live.metadata.generation) != self.generation:
             raise UserError(f"{self.synthesizer} has changed meanwhile, to generation {now}; look again")
-        return found
 
 
 class Pause(_OnRollout, frozen=True):
     async def run(self, cache: FleetCache) -> str:
         client, namespace = cache.client, cache.fleet_namespace
-        if not ((await self.check(cache)).stored or (await read_fleet(client, namespace)).driver):
+        self.check(found := await commands.look_up(client, namespace, self.synthesizer))
+        if not (found.stored or (await read_fleet(client, namespace)).driver):
             raise commands.unrecorded(namespace, self.synthesizer)
         return _told(await commands.pause(client, namespace, self.synthesizer))
 
 
 class Resume(_OnRollout, frozen=True):
+    halted: bool
+    input: str
+    """A halt and a change of an input both come without a new generation."""
+
+    def check(self, found: LiveRollout) -> None:
+        super().check(found)
+        if found.rollout.halt and not self.halted:
+            raise UserError(f"{self.synthesizer} has halted meanwhile; look again")
+        if found.rollout.input and input_change(found.rollout) != self.input:
+            raise UserError(f"{found.rollout.input} has changed meanwhile; look again")
+
     async def run(self, cache: FleetCache) -> str:
-        await self.check(cache)
-        return _told(await commands.resume(cache.client, cache.fleet_namespace, self.synthesizer))
+        client, namespace = cache.client, cache.fleet_namespace
+        return _told(await commands.resume(client, namespace, self.synthesizer, check=self.check))
 
 
 class Undo(_OnRollout, frozen=True):
+    to: int
+
+    def check(self, found: LiveRollout) -> None:
+        super().check(found)
+        if undo_target(found.rollout) != self.to:
+            raise UserError(f"an undo would no longer restore generation {self.to}; look again")
+
     async def run(self, cache: FleetCache) -> str:
-        await self.check(cache)
-        return _told(await commands.undo(cache.client, cache.fleet_namespace, self.synthesizer))
+        client, namespace = cache.client, cache.fleet_namespace
+        return _told(await commands.undo(client, namespace, self.synthesizer, check=self.check))
 
 
 class Approve(_Action, frozen=True):

@@ -2,12 +2,26 @@ import random
 from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 
-from fleet.compositions.api import Composition, parse
+from fleet.compositions.api import (
+    Composition,
+    InputRevision,
+    Ref,
+    RefResource,
+    Synthesizer,
+    SynthesizerSpec,
+    parse,
+)
+from fleet.compositions.rollouts.commands import LiveRollout
+from fleet.compositions.rollouts.record import InputChange, Rollout, Version
 from fleet.errors import UserError
+from fleet.kube.meta import Meta
+from fleet.ui.actions import Resume, Undo
 from fleet.ui.filters import parse_filter
 from fleet.ui.guard import is_own_host
 from fleet.ui.rows import HEALTHS, row_of
+from fleet.ui.screens.rollouts import input_change
 from fleet.ui.table import Table
 
 
@@ -98,3 +112,32 @@ def test_the_table_agrees_with_a_count_from_scratch_after_any_changes():
 )
 def test_only_names_that_nobody_else_can_point_here_are_answered(header, listening, is_own):
     assert is_own_host(header, listening) is is_own
+
+
+FIRST, SECOND, THIRD = (Version(number, SynthesizerSpec(f"app:{number}")) for number in (1, 2, 3))
+
+
+def live(rollout):
+    return LiveRollout(Synthesizer(metadata=Meta(generation=3)), None, rollout)
+
+
+def test_a_resume_releases_no_change_of_an_input_but_the_one_that_it_asked_about():
+    def paused(version):
+        ref = Ref("key", RefResource(kind="ConfigMap"))
+        change = InputChange(ref, "shop", "flags", (InputRevision("key", version),))
+        return Rollout("uid", 4, good=THIRD, candidate=THIRD, input=change, paused=True)
+
+    asked = Resume("app", 3, halted=False, input=input_change(paused("1")))
+    asked.check(live(paused("1")))
+    for stale in (asked, replace(asked, input="")):
+        with pytest.raises(UserError, match="ConfigMap shop/flags has changed meanwhile"):
+            stale.check(live(paused("2")))
+
+
+def test_an_undo_restores_no_generation_but_the_one_that_it_named():
+    rollout = Rollout("uid", 3, good=replace(SECOND, unproven=True), former=FIRST, candidate=THIRD)
+    asked = Undo("app", 3, to=1)
+    asked.check(live(rollout))
+    asked.check(live(replace(rollout, halt="1 of 1 failed")))
+    with pytest.raises(UserError, match="no longer restore generation 1"):
+        asked.check(live(replace(rollout, good=SECOND)))

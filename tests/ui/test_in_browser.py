@@ -290,7 +290,7 @@ async def test_one_composition_shows_inputs_resources_cause_events_and_changes(p
 
 
 @pytest.mark.usefixtures("on_dev")
-async def test_a_rollout_is_paused_resumed_and_undone(page, tenant):
+async def test_a_rollout_is_paused_resumed_and_undone(world, page, tenant):
     name, title = tenant.synthesizer_name("app"), page.locator(".heading")
     good = await tenant.synthesizer("app")
     for number in range(3):
@@ -322,7 +322,22 @@ async def test_a_rollout_is_paused_resumed_and_undone(page, tenant):
     await expect(card(page, "Waves").get_by_role("listitem").first).to_contain_text("1 of 1 reached")
     await expect(card(page, "Waves")).to_contain_text("1 degraded, 2 not reached")
     await expect(card(page, "Failing or not ready yet").locator("tbody tr")).to_contain_text(["Deployment"])
-    await page.get_by_role("link", name="Overview").click()
+    url, token = world.link.split("/?token=")
+    async with aiohttp.ClientSession(headers={"Authorization": f"Bearer {token}"}) as session:
+        before_the_halt = {
+            "action": "resume",
+            "synthesizer": name,
+            "generation": 2,
+            "halted": False,
+            "input": "",
+        }
+        async with session.post(f"{url}/api/actions", json=before_the_halt) as answer:
+            assert answer.status == 400 and "has halted meanwhile" in await answer.text()
+    async with showing(page, world.client, tenant):
+        await visit(page, f"/rollouts/{name}")
+        await button(page, "Undo").click()
+        await expect(page.get_by_role("dialog")).to_contain_text("This acts on every namespace.")
+    await page.goto(world.link)
     await card(page, "Rollouts and holds").get_by_role("link", name=f"{name}: Halted").click()
 
     await button(page, "Undo").click()

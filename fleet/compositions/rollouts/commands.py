@@ -47,6 +47,10 @@ class LiveRollout(NamedTuple):
         return (Change(self.live.metadata.generation, self.live.spec.image, State.COMPLETE.value),)
 
 
+Check = Callable[[LiveRollout], None]
+"""Raises UserError to refuse. It sees the very state that would be changed."""
+
+
 async def look_up(client: Client, namespace: str, name: str) -> LiveRollout:
     # In this order, the record cannot be ahead of the Synthesizer.
     stored = await read_record(client, namespace, name)
@@ -78,8 +82,9 @@ async def pause(client: Client, namespace: str, name: str) -> LiveRollout:
     return await _amend(client, namespace, name, paused)
 
 
-async def resume(client: Client, namespace: str, name: str) -> LiveRollout:
+async def resume(client: Client, namespace: str, name: str, *, check: Check = lambda _: None) -> LiveRollout:
     def resumed(found: LiveRollout) -> Rollout:
+        check(found)
         rollout = found.rollout
         return (
             replace(_at_rest(rollout, paused=False), halt="", resumes_at=0)
@@ -90,13 +95,16 @@ async def resume(client: Client, namespace: str, name: str) -> LiveRollout:
     return await _amend(client, namespace, name, resumed)
 
 
-async def undo(client: Client, namespace: str, name: str, *, generation: int | None = None) -> LiveRollout:
+async def undo(
+    client: Client, namespace: str, name: str, *, generation: int | None = None, check: Check = lambda _: None
+) -> LiveRollout:
     """Gives the Synthesizer its last good spec back. A halt first keeps the bad one from becoming good.
 
     With a `generation`, it raises UserError unless that one is live, and halted.
     """
 
     def recalled(found: LiveRollout) -> Rollout:
+        check(found)
         if generation and not (found.live.metadata.generation == generation and found.rollout.halt):
             raise UserError(f"generation {generation} of {name} is no longer halted")
         return _recalled(found)

@@ -75,7 +75,6 @@ def show(cache: FleetCache, given: Mapping[str, str]) -> Obj:
     found = live_rollout(cache, live)
     rollout, shown = found.rollout, summary(cache, found)
     failing = cache.progress(live.metadata.name, rollout).failing if rollout.candidate else {}
-    earlier = rollout.last_good if rollout.candidate else rollout.former
     total = sum(shown["healths"]) + shown["waiting"]
     return shown | {
         "access": access,
@@ -95,8 +94,21 @@ def show(cache: FleetCache, given: Mapping[str, str]) -> Obj:
         "isRolling": rollout.candidate is not None,
         "canPause": not rollout.paused,
         "canResume": bool(rollout.paused or rollout.halt),
-        "undoTo": earlier.generation if earlier and not (rollout.input or rollout.undoing) else None,
+        "input": input_change(rollout),
+        "undoTo": undo_target(rollout),
     }
+
+
+def input_change(rollout: Rollout) -> str:
+    """Tells one change of an input from any other. Empty if none rolls out."""
+    if (change := rollout.input) is None:
+        return ""
+    return f"{change} {newest.resource_version if (newest := change.tried[-1]) else 'absent'}"
+
+
+def undo_target(rollout: Rollout) -> int | None:
+    earlier = rollout.last_good if rollout.candidate else rollout.former
+    return earlier.generation if earlier and not (rollout.input or rollout.undoing) else None
 
 
 def waves_of(rollout: Rollout, settings: WaveSettings, total: int, waiting: int) -> Iterator[Obj]:

@@ -89,7 +89,7 @@ export function rollout(screen, frame, name) {
       above,
       beside: stateBadge(screen.state),
       lead: prose(`${capital(screen.message)}.`),
-      actions: actions(screen),
+      actions: actions(screen, frame),
     }),
     screen.problem && h("p.problem", screen.problem),
     card(
@@ -134,14 +134,20 @@ function wave({ when, goal, size, reached }, position, state) {
   );
 }
 
-function actions({ name, generation, state, healths, waiting, isRolling, canPause, canResume, undoTo }) {
+function actions(screen, { namespaces, fleetNamespace }) {
+  const { name, generation, state, healths, waiting, input, isRolling, canPause, canResume, undoTo } = screen;
+  const seen = { resume: { halted: state === "Halted", input }, undo: { to: undoTo } };
+  const home = fleetNamespace === "fleet-system" ? "" : ` --namespace ${fleetNamespace}`;
+  const beyond =
+    namespaces.length > 0 &&
+    h("p", "This acts on every namespace. The page counts only the compositions that it shows.");
   const button = (action, body, danger) => {
     const verb = capital(action);
     const question = {
       title: `${verb} the rollout of ${name}?`,
-      body: h("p", body),
-      command: `fleet rollout ${action} ${name}`,
-      action: { action, synthesizer: name, generation },
+      body: [h("p", body), beyond],
+      command: `fleet rollout ${action} ${name}${home}`,
+      action: { action, synthesizer: name, generation, ...seen[action] },
     };
     return h(
       "button",
