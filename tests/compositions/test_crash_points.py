@@ -1,5 +1,6 @@
 """A shard dies after each write of a synthesis, and its successor finds whatever has happened meanwhile."""
 
+import asyncio
 import json
 from collections import Counter
 from itertools import product
@@ -10,7 +11,8 @@ from fleet.engine.release import Released
 from fleet.kube.client import Client
 from fleet.kube.errors import Unreachable
 from fleet.kube.kinds import CONFIG_MAP
-from support.tenant import config_map, idle
+from support.first_outputs import leave_unnamed
+from support.tenant import config_map, gated, idle
 from support.waiting import eventually
 
 # One resource keeps its name from version to version, and one does not.
@@ -109,3 +111,53 @@ async def test_a_release_names_a_first_output_for_a_controller_that_would_not_lo
     (slice_,) = await tenant.slices()
     assert current["resourceSlices"] == [{"name": slice_["metadata"]["name"]}]
     assert current["uuid"] == slice_["spec"]["synthesisUUID"]
+
+
+def statuses_at_applies(tenant):
+    """What the server has as the status of `app`, whenever a shard writes a ConfigMap."""
+    seen = []
+
+    async def change(client, call, kind, namespace, name):
+        if kind == CONFIG_MAP and namespace == tenant.namespace:
+            seen.append(await tenant.status("app"))
+        return await Client._change(client, call, kind, namespace, name)
+
+    tenant.interceptors["_change"] = change
+    return seen
+
+
+async def test_a_first_synthesis_that_is_recorded_just_as_it_ends_has_its_end_recorded_too(tenant, tmp_path):
+    tenant.timing.quick = 0.001
+    seen, ending, recorded = statuses_at_applies(tenant), asyncio.Event(), asyncio.Event()
+
+    async def replace(client, kind, obj, **options):
+        if "inFlightSynthesis" not in obj["status"]:
+            ending.set()
+            await recorded.wait()
+            return await Client.replace(client, kind, obj, **options)
+        (tmp_path / "gate").touch()
+        await ending.wait()
+        answer = await Client.replace(client, kind, obj, **options)
+        recorded.set()
+        return answer
+
+    tenant.interceptors["replace"] = replace
+    await tenant.synthesizer("app", command=gated([config_map("a")], tmp_path / "gate"))
+    async with tenant.shard():
+        await tenant.composition("app")
+        await tenant.reaches("app")
+    assert "currentSynthesis" in seen[0] and "inFlightSynthesis" not in seen[0]
+
+
+async def test_a_synthesis_that_finds_an_earlier_first_output_records_it_at_once(tenant):
+    """That output may be for another target, and take the composition to a shard that knows nothing of it."""
+    tenant.timing.quick = 600
+    async with tenant.shard():
+        await tenant.emit("app", [config_map("a")])
+        first = await tenant.reaches("app")
+    holding = await leave_unnamed(tenant.client, first)
+    await tenant.delete("a", CONFIG_MAP)
+    seen = statuses_at_applies(tenant)
+    async with tenant.shard(holding=holding):
+        await tenant.shows("a", {"key": "value"})
+    assert seen[0]["currentSynthesis"]["uuid"] == first["status"]["currentSynthesis"]["uuid"]

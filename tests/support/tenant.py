@@ -12,7 +12,7 @@ from fleet.compositions.timing import Timing
 from fleet.kube.config import Cluster
 from fleet.kube.kinds import CONFIG_MAP, EVENT
 from support.audit import requests
-from support.shard import SETTINGS, shard
+from support.shard import EVERYTHING, SETTINGS, shard
 from support.waiting import eventually
 
 
@@ -78,7 +78,7 @@ class Tenant:
         self.interceptors = {}
         """Functions that take the place of the client's methods, in the shards that it starts from now on."""
 
-    def shard(self, *, cluster=None, limiter=None, settings=SETTINGS, **options):
+    def shard(self, *, cluster=None, holding=EVERYTHING, limiter=None, settings=SETTINGS, **options):
         """`async with tenant.shard():` runs the controller for this namespace alone."""
         controller = compositions(
             **{"composition_namespace": self.namespace, "timing": self.timing} | options
@@ -86,6 +86,7 @@ class Tenant:
         return shard(
             cluster or self.plane.cluster,
             controller,
+            holding=holding,
             limiter=limiter,
             settings=settings,
             interceptors=self.interceptors,

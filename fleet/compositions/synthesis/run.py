@@ -235,8 +235,8 @@ class SynthesisRun:
             )
 
         writer, meta = self._context.status, self._composition.metadata
-        # Its slice tells of it, and no stored status shows it in flight.
-        can_wait = done.resource_slices == (SliceRef(first_name(meta)),) and writer.is_postponed(meta)
+        # Its slice tells of it. An earlier one may be for another target, and so for another shard.
+        can_wait = done.resource_slices == (SliceRef(first_name(meta)),) and done.uuid == self._synthesis.uuid
         can_wait &= self._composition.status.current_synthesis is None
         composition = self._context.compositions.cache.get(self._key.namespace, self._key.name)
         while (
@@ -244,6 +244,7 @@ class SynthesisRun:
             and self._is_in_flight(composition)
             and not (self._interrupted or composition.metadata.deleting)
         ):
+            can_wait &= writer.is_postponed(meta)  # Or a stored status shows it in flight.
             if can_wait and writer.postpone(composition, complete(composition.status), self._situation):
                 return None
             with suppress(Conflict):
