@@ -152,8 +152,8 @@ class CompositionReconciler(Reconciler[Composition]):
     async def reconcile(self, key: Key, root: Composition | None) -> Result:
         flush = partial(self._context.status.flush, patience=self._context.options.timing.quick)
         try:
-            if root and await self._adopt_first_output(key, root):
-                return requeue_after(0, "adopted an output that its status did not name")
+            if root and (first := self._unnamed_first(key, root)):
+                return await self._adopt(root, first)
             root, result = await self._members.reconcile(key, root)
             try:
                 if root and not root.metadata.deleting:
@@ -176,19 +176,18 @@ class CompositionReconciler(Reconciler[Composition]):
             stuck = self._gauges.check_stuck(key, self._latest(key))
         return result | stuck
 
-    async def _adopt_first_output(self, key: Key, composition: Composition) -> bool:
-        """Its resources may exist. A synthesis finds it when it stores its own, and a deletion must ask."""
-        meta, status, slices = composition.metadata, composition.status, self._context.slices
-        if status.current_synthesis or key in self._engine.jobs:
-            return False
-        is_finalizing = meta.deleting and FINALIZER in meta.finalizers
-        first = await slices.read_first(meta) if is_finalizing else slices.cached_first(meta)
-        if first is None or (meta.deleting and not is_finalizing):
-            return False
-        await self._context.status.write(
-            meta, adopted(status, first), Situation(inputs=first.input_revisions)
-        )
-        return True
+    def _unnamed_first(self, key: Key, composition: Composition) -> Synthesis | None:
+        """One that the cache lacks is found by a synthesis when it stores its own, and by a deletion."""
+        meta = composition.metadata
+        if composition.status.current_synthesis or meta.deleting or key in self._engine.jobs:
+            return None
+        return self._context.slices.cached_first(meta)
+
+    async def _adopt(self, composition: Composition, first: Synthesis) -> Result:
+        """Its resources may exist."""
+        status, situation = adopted(composition.status, first), Situation(inputs=first.input_revisions)
+        await self._context.status.write(composition.metadata, status, situation)
+        return requeue_after(0, "adopted an output that its status did not name")
 
     async def _converge(self, key: Key, composition: Composition) -> Result:
         if (access := self._targets.access(key, composition)).reach is not Reach.OPEN:
@@ -296,6 +295,10 @@ class CompositionReconciler(Reconciler[Composition]):
             return await self._finalizer.let_go(key, composition)
         if self._dispatcher.interrupt(key, composition):
             return done("waits for its synthesis to end")
+        if not composition.status.current_synthesis and (
+            first := await self._context.slices.read_first(composition.metadata)
+        ):
+            return await self._adopt(composition, first)
         return await self._finalizer.finalize(key, composition)
 
     def _latest(self, key: Key) -> Composition | None:

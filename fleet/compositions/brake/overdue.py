@@ -94,7 +94,8 @@ def _removed_since(meta: Meta) -> datetime | None:
 
 async def check_removed_variation(context: Context, member: Composition) -> tuple[DeletionHold, bool]:
     """What an approval would be for, and whether it takes one."""
-    hold, held, unknown = await _as_empty_output(context, member, " with its variation")
+    current = await context.slices.in_force(member)
+    hold, held, unknown = await _as_empty_output(context, member, current, " with its variation")
     if held and await is_tenants(context, member.metadata):
         held = held if held.is_too_much(Author.TENANT) else None
     return hold, bool(held or unknown)
@@ -102,15 +103,16 @@ async def check_removed_variation(context: Context, member: Composition) -> tupl
 
 async def check_leaving_member(context: Context, member: Composition) -> tuple[DeletionHold, bool]:
     """The same for one that has left its set. That takes an approval for data, or if many leave with it."""
-    hold, held, unknown = await _as_empty_output(context, member, " as it has left its set")
-    is_one_of_many = member.metadata.labels.get(LEAVING) == Leaving.HELD and member.status.current_synthesis
-    has_data = (held and (held.data or held.locked)) or await _has_volumes(context, member)
+    current = await context.slices.in_force(member)
+    hold, held, unknown = await _as_empty_output(context, member, current, " as it has left its set")
+    is_one_of_many = member.metadata.labels.get(LEAVING) == Leaving.HELD and current
+    has_data = (held and (held.data or held.locked)) or await _has_volumes(context, member.metadata, current)
     return hold, bool(is_one_of_many or unknown or has_data)
 
 
-async def _has_volumes(context: Context, member: Composition) -> bool:
+async def _has_volumes(context: Context, member: Meta, current: Synthesis | None) -> bool:
     """A StatefulSet's claims stay, but the passwords that open the data on them would go."""
-    slices = await context.slices.peek(member.metadata, member.status.current_synthesis)
+    slices = await context.slices.peek(member, current)
     resources = (each for slice_ in slices for each in slice_.resources if not (each.deleted or each.patch))
     specs = (each.obj().get("spec") for each in resources if each.kind == "StatefulSet")
     has_claims = any(isinstance(spec, dict) and spec.get("volumeClaimTemplates") for spec in specs)
@@ -118,11 +120,10 @@ async def _has_volumes(context: Context, member: Composition) -> bool:
 
 
 async def _as_empty_output(
-    context: Context, member: Composition, circumstance: str
+    context: Context, member: Composition, current: Synthesis | None, circumstance: str
 ) -> tuple[DeletionHold, Removal | None, bool]:
     """The last is true if a slice is lost: what that named is unknown, and may be data."""
     meta = member.metadata
-    current = member.status.current_synthesis or await context.slices.read_first(meta)
     slices = await context.slices.peek(meta, current)
     resources = [r for slice_ in slices for r in slice_.resources if not outlives_composition(r, meta)]
     held = await judge(context, member, [Slice(Meta(), "", tuple(resources), ())], ())

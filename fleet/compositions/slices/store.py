@@ -156,6 +156,10 @@ class SliceStore(PartitionedKind):
         found = await self._client.find(SLICE, composition.namespace, first_name(composition))
         return synthesis_in(self._take_in(found, None), composition) if found else None
 
+    async def in_force(self, composition: Composition) -> Synthesis | None:
+        """The current synthesis, also if no status names it yet."""
+        return composition.status.current_synthesis or await self.read_first(composition.metadata)
+
     async def create(
         self,
         composition: Composition,

@@ -111,7 +111,7 @@ class SymphonyReconciler(Reconciler[Symphony]):
         """Returns what is to be said of a composition that stays for now."""
         meta, hold, braked = member.metadata, *await check_removed_variation(self._context, member)
         approved = hold.is_approved(meta)
-        replaced |= approved or member.status.current_synthesis is None
+        replaced = replaced or approved or await self._context.slices.in_force(member) is None
         case = DeletionFacts(replaced=replaced, approved=approved, irreplaceable=braked)
         verdict = await self._delete(member, case)
         if verdict is DeletionDecision.DELETE:

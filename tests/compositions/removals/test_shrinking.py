@@ -1,10 +1,13 @@
 """The brake under default settings, and whose change it lets through."""
 
 from fleet.compositions.api import COMPOSITION, SYMPHONY
+from fleet.compositions.status.deletion_hold import REMOVED
 from fleet.kube.kinds import CRD, NAMESPACE
+from support.first_outputs import leave_unnamed
 from support.removals import PVC, approve, held, lives, maps, volume_claim
 from support.resources import GO, becomes, custom, let_go, neighbour, told
 from support.samples import new_crd
+from support.shard import generous_limiter
 from support.tenant import binding, computing, config_map, idle, ref
 from support.waiting import eventually
 
@@ -144,3 +147,20 @@ async def test_a_variation_stays_until_the_one_in_its_place_is_ready(tenant):
         assert await tenant.get("old")
         await let_go(tenant, "new")
         await tenant.gone("old")
+
+
+async def test_a_variation_whose_output_no_status_names_waits_for_the_one_in_its_place(tenant):
+    await tenant.synthesizer("old", [config_map("old")])
+    async with tenant.shard():
+        await play(tenant, "old")
+        old = await tenant.reaches(await member(tenant, "old"))
+    holding = await leave_unnamed(tenant.client, old)
+    await play(tenant, "mistyped")
+    async with tenant.shard(holding=holding, limiter=generous_limiter(most=0)):
+        await becomes(
+            tenant,
+            old["metadata"]["name"],
+            lambda obj: REMOVED in obj["metadata"]["annotations"],
+            COMPOSITION,
+        )
+    assert await lives(tenant, "old")

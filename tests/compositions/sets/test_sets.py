@@ -13,11 +13,12 @@ from fleet.compositions.sets.api import COMPOSITION_SET
 from fleet.compositions.sets.counts import is_too_many
 from fleet.engine import partitions
 from fleet.kube.kinds import CONFIG_MAP, NAMESPACE
+from support.first_outputs import leave_unnamed
 from support.fleet import fleet
 from support.health import HEALTH
 from support.packages import manifest
 from support.removals import stateful_set, volume_claim
-from support.shard import shard
+from support.shard import generous_limiter, shard
 from support.tenant import compositions, config_map, idle
 from support.waiting import eventually
 
@@ -349,6 +350,37 @@ async def test_a_member_whose_stateful_set_has_volumes_is_held(sets):
         await eventually(lambda: sets.client.find(CONFIG_MAP, f"{sets.name}-a", sets.name))
         await sets.namespace("a", selected=False)
         await sets.reaches("DeletionHeld", "the removal of 1 waits")
+
+
+async def test_a_member_whose_output_no_status_names_takes_it_along_unless_it_has_volumes(sets):
+    templates = [{"metadata": {"name": "data"}, "spec": volume_claim("data")["spec"]}]
+    database = json.dumps(stateful_set("db", volumeClaimTemplates=templates))
+    keeping = "${env.?TIER.orValue('') == 'data' ? optional.of(DB) : optional.none()}"
+    await sets.packages.publish({"resources": [OUTPUT, keeping.replace("DB", database)]})
+    await sets.namespace("plain")
+    await sets.namespace("data", tier="data")
+
+    async def applied():
+        members = await sets.members()
+        assert len(members) == 2
+        assert all(
+            each.get("status", {}).get("currentSynthesis", {}).get("reconciled") for each in members.values()
+        )
+        return members
+
+    async with sets.shard():
+        await sets.publish({"TIER": "${namespace.metadata.labels.?tier}"})
+        members = await eventually(applied)
+    holding = await leave_unnamed(sets.client, *members.values())
+    for name in members:
+        await sets.namespace(name, selected=False)
+        leaving = {"metadata": {"labels": {LEAVING: "allowed"}}}
+        await sets.client.patch(COMPOSITION, f"{sets.name}-{name}", sets.name, leaving)
+    async with sets.shard(holding=holding, limiter=generous_limiter(most=0)) as engine:
+        await sets.are("data")
+        await idle(engine)
+    assert not await sets.client.find(CONFIG_MAP, f"{sets.name}-plain", sets.name)
+    assert "deletionTimestamp" not in (await sets.members())["data"]["metadata"]
 
 
 async def test_a_preview_tells_of_a_package_that_does_not_exist(sets):
