@@ -118,7 +118,7 @@ def statuses_at_applies(tenant):
     seen = []
 
     async def change(client, call, kind, namespace, name):
-        if kind == CONFIG_MAP and namespace == tenant.namespace:
+        if call.write and kind == CONFIG_MAP and namespace == tenant.namespace:
             seen.append(await tenant.status("app"))
         return await Client._change(client, call, kind, namespace, name)
 
@@ -131,14 +131,16 @@ async def test_a_first_synthesis_that_is_recorded_just_as_it_ends_has_its_end_re
     seen, ending, recorded = statuses_at_applies(tenant), asyncio.Event(), asyncio.Event()
 
     async def replace(client, kind, obj, **options):
-        if "inFlightSynthesis" not in obj["status"]:
+        status = obj["status"] if kind == COMPOSITION else {}
+        if "currentSynthesis" in status:
             ending.set()
             await recorded.wait()
-            return await Client.replace(client, kind, obj, **options)
-        (tmp_path / "gate").touch()
-        await ending.wait()
+        elif "inFlightSynthesis" in status:
+            (tmp_path / "gate").touch()
+            await ending.wait()
         answer = await Client.replace(client, kind, obj, **options)
-        recorded.set()
+        if "inFlightSynthesis" in status:
+            recorded.set()
         return answer
 
     tenant.interceptors["replace"] = replace
