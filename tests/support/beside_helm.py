@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
-from fleet.compositions.api import COMPOSITION
+from fleet.compositions.api import COMPOSITION, SLICE
 from fleet.compositions.rollouts import commands
 from fleet.compositions.shims.tool import objects_in
 from fleet.compositions.slices.hook_progress import HOOKS
@@ -99,8 +99,9 @@ class Comparison:
         await self._packages.rollout("Complete")
 
         async def has_removed_the_rest():
-            current = (await self._tenant.status(self._life.release))["currentSynthesis"]["uuid"]
-            for each in (s for s in await self._tenant.slices() if s["spec"]["synthesisUUID"] == current):
+            current = (await self._tenant.status(self._life.release))["currentSynthesis"]
+            for ref in current.get("resourceSlices", ()):
+                each = await self._tenant.get(ref["name"], SLICE)
                 assert "events" not in each["metadata"].get("annotations", {}).get(HOOKS, "")
                 pairs = zip(each["spec"]["resources"], each["status"]["resources"], strict=True)
                 assert all(state.get("deleted") for entry, state in pairs if entry.get("deleted"))

@@ -108,6 +108,17 @@ async def test_to_fleet_and_back(new_plane, tmp_path):
 
         async with tenant.shard():
             await change_and_delete("2", "3", "fleet")
+            await publish("3", "born")
+            await tenant.composition("born")
+            await tenant.reaches("born")
+            names.add("born")
+            for name in names:  # The same output, so that two syntheses share their slices.
+                await tenant.composition(name, synthesisEnv=[{"name": "UNUSED", "value": "1"}])
+                status = (await tenant.reaches(name))["status"]
+                assert (
+                    status["currentSynthesis"]["resourceSlices"]
+                    == status["previousSynthesis"]["resourceSlices"]
+                )
         released = await asyncio.to_thread(fleet, "release", "--for-eno", "--kubeconfig", plane.kubeconfig)
         assert released.returncode == 0, released.stdout + released.stderr
 
@@ -116,4 +127,5 @@ async def test_to_fleet_and_back(new_plane, tmp_path):
             await delete("eno-again")  # Its slices are as Fleet left them.
             assert (await tenant.get("kept"))["metadata"]["uid"] == uid
             await change_and_delete("3", "4", "kept")
+            await delete("born")
             await eventually(no_slices)
