@@ -8,7 +8,7 @@ import msgspec
 import typer
 
 from actors.leases import FleetLeases, read_fleet
-from fleet.cli.flags import ClusterFlags, OutputFlag, flag, namespace_name
+from fleet.cli.flags import ClusterFlags, FleetNamespace, OutputFlag, RemoteKubeconfig, flag, namespace_name
 from fleet.cli.subjects import ObjectNamespace, advising, find_subject, parse_subject
 from fleet.compositions.clusters.lookup import connect_to
 from fleet.compositions.target_name import NAME
@@ -31,12 +31,8 @@ def command(
     ],
     cluster: ClusterFlags,
     namespace: ObjectNamespace = None,
-    fleet_namespace: Annotated[
-        str, flag("Cluster", "Where the fleet's Leases are.", "NAME", envvar="FLEET_NAMESPACE")
-    ] = "fleet-system",
-    remote_kubeconfig: Annotated[
-        str | None, flag("Cluster", "The cluster that resources are applied to, if it is another.", "FILE")
-    ] = None,
+    fleet_namespace: FleetNamespace = "fleet-system",
+    remote_kubeconfig: RemoteKubeconfig = None,
     on: Annotated[
         str | None,
         flag("Cluster", "The TargetCluster that the resource is on.", "NAME", "--cluster", is_eager=True),

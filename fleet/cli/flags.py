@@ -20,6 +20,14 @@ def flag(panel: str, help: str, metavar: str | None = None, *names: str, **setti
     return typer.Option(*names, help=help, metavar=metavar, rich_help_panel=panel, **settings)
 
 
+FleetNamespace = Annotated[
+    str, flag("Cluster", "Where the fleet's Leases are.", "NAME", envvar="FLEET_NAMESPACE")
+]
+RemoteKubeconfig = Annotated[
+    str | None, flag("Cluster", "The cluster that resources are applied to, if it is another.", "FILE")
+]
+
+
 @dataclass(frozen=True)
 class ClusterFlags:
     kubeconfig: Annotated[

@@ -13,7 +13,7 @@ import typer
 from msgspec.structs import replace
 
 from actors.leases import read_fleet
-from fleet.cli.flags import ClusterFlags, flag, names, namespace_name
+from fleet.cli.flags import ClusterFlags, FleetNamespace, names, namespace_name
 from fleet.cli.subjects import ObjectNamespace, advising, find_subject, kind_named, parse_subject
 from fleet.compositions.api import COMPOSITION, SLICE, SYMPHONY, SYNTHESIZER
 from fleet.compositions.packages.api import PACKAGE
@@ -67,9 +67,7 @@ class Scope:
         bool, typer.Option("--dry-run", help="Name the objects, and change nothing.", is_eager=True)
     ] = False
     namespace: ObjectNamespace = None
-    fleet_namespace: Annotated[
-        str, flag("Cluster", "Where the fleet's Leases are.", "NAME", envvar="FLEET_NAMESPACE")
-    ] = "fleet-system"
+    fleet_namespace: FleetNamespace = "fleet-system"
 
 
 def command(

@@ -6,7 +6,15 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from typing import Annotated
 
-from fleet.cli.flags import ClusterFlags, flag, host_and_port, names, namespace_name
+from fleet.cli.flags import (
+    ClusterFlags,
+    FleetNamespace,
+    RemoteKubeconfig,
+    flag,
+    host_and_port,
+    names,
+    namespace_name,
+)
 from fleet.cli.serving import run_until_signal
 from fleet.kube.client import connect
 from fleet.kube.config import Cluster
@@ -34,12 +42,8 @@ def command(
             is_eager=True,
         ),
     ] = None,
-    fleet_namespace: Annotated[
-        str, flag("Cluster", "Where the fleet's Leases are.", "NAME", envvar="FLEET_NAMESPACE")
-    ] = "fleet-system",
-    remote_kubeconfig: Annotated[
-        str | None, flag("Cluster", "The cluster that resources are applied to, if it is another.", "FILE")
-    ] = None,
+    fleet_namespace: FleetNamespace = "fleet-system",
+    remote_kubeconfig: RemoteKubeconfig = None,
 ) -> None:
     """Serve a web page that shows the fleet, until Ctrl-C.
 
