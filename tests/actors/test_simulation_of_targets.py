@@ -56,7 +56,7 @@ def review_without_letting_go(self, name, review=Targets._review):
 
 def count_no_cluster(self, *change, changed=Targets._stored_changed):
     changed(self, *change)
-    self._engine.clusters[:] = 0
+    self._engine.clusters[:] = [0] * len(self._engine.clusters)
 
 
 async def is_gone_if_away(self, name):

@@ -62,7 +62,7 @@ async def test_the_readmes_package_and_set_with_a_preview_of_both(dev, tmp_path)
     )
     for subject in ("package/greeting", "compositionset/greeting"):
         assert fleet("explain", subject, "--kubeconfig", dev.kubeconfig).stdout.endswith(
-            "greeting is Ready.\n"
+            "greeting is Ready.\nCompositions: 1 Ready\n"
         )
 
 
