@@ -30,8 +30,8 @@ from fleet.kube.kinds import CONFIG_MAP, Obj
 
 FAULTS: Final = ("killed", "frozen", "slow", "refusing")
 SLOW_SECONDS = 2
-PAUSE_SECONDS = 0.1
-"""Between two changes of the half that fails."""
+PAUSE_SECONDS = 0.2
+"""Between two changes of the half that fails. On a saturated machine a fault would only bring relief."""
 _LEAST_LAG = 5
 """More changes than are on their way to targets that are well."""
 _RBAC = "rbac.authorization.k8s.io"
@@ -165,7 +165,7 @@ SUITE = Suite(
     "The other targets' changes, while half are killed, frozen, slow or refusing. A relay plays the network.",
     measure,
     sizes={
-        "clusters": Size("How many targets fail. As many do not.", 20, quick=1),
+        "clusters": Size("How many targets fail. As many do not.", 8, quick=1),
         "each": Size("How many compositions each that fails has.", 5, quick=1),
         "seconds": Size("How long each fault lasts. An outage is told after 15.", 18, quick=0, least=0),
     },
