@@ -3,10 +3,12 @@
 Each role imports its own parts: a shard has no use for numpy, nor the coordinator for the engine.
 """
 
+import ctypes
 import gc
 import logging
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import TypeAlias
 
@@ -22,6 +24,8 @@ from fleet.kube.lease import Leases
 log = logging.getLogger(__name__)
 
 Receiver: TypeAlias = Callable[[Message], Message | None]
+
+_M_MMAP_THRESHOLD = -3
 
 
 class ActorProcess:
@@ -97,6 +101,7 @@ class ActorProcess:
             # What is loaded now lives as long as the shard, and a reconcile's garbage has few cycles.
             gc.freeze()
             gc.set_threshold(10_000)
+            _map_large_buffers()
             self._open(receive)
             await shell.run(engine)
 
@@ -107,3 +112,9 @@ class ActorProcess:
     def _open(self, receive: Receiver) -> None:
         self.receive = receive
         self._sender.send(DRIVER, Started(this_process()))
+
+
+def _map_large_buffers() -> None:
+    """uvloop gives each TLS connection 256 KiB, and uses little of it. On the heap, all would be resident."""
+    with suppress(AttributeError):  # Only glibc has the option, or needs it.
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 256 * 1024)

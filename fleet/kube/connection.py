@@ -22,6 +22,7 @@ KEPT_AFTER_WRITE = 45
 """Seconds. A handshake costs more than a write, but load balancers silently forget a connection after 50."""
 KEPT_AFTER_READ = 15
 """A cluster at rest is only probed, and should not keep a connection for that."""
+_LOST = asyncio.Transport()
 _TARGET = re.compile(r"[!-~]+")
 
 
@@ -171,6 +172,8 @@ class Connection(asyncio.BufferedProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.close(exc if isinstance(exc, OSError) else None)
+        # It holds the buffers of TLS, and this object is in a cycle with its parser until a full collection.
+        self.transport = _LOST
 
     # What the parser calls.
 

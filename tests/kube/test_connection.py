@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import gc
+import weakref
 
 import pytest
 import uvloop
@@ -21,9 +23,8 @@ async def connected():
     """A connection, and the writer at its far end."""
     accepted = asyncio.Queue()
     async with await asyncio.start_server(lambda _, far: accepted.put_nowait(far), "127.0.0.1", 0) as server:
-        _, near = await asyncio.get_running_loop().create_connection(
-            lambda: Connection(memoryview(bytearray(4096))), *server.sockets[0].getsockname()
-        )
+        near = Connection(memoryview(bytearray(4096)))
+        await asyncio.get_running_loop().create_connection(lambda: near, *server.sockets[0].getsockname())
         far = await accepted.get()
         try:
             yield near, far
@@ -108,6 +109,15 @@ async def test_an_idle_connection_closes():
         await answered(near, far, OK)
         near.mark_idle(0.01)
         await eventually(lambda: not near.is_open)
+
+
+async def test_a_lost_connection_lets_go_of_its_transport():
+    async with connected() as (near, far):
+        transport = weakref.ref(near.transport)
+        far.close()
+        await eventually(lambda: near.transport is not transport())
+        gc.collect()
+        assert transport() is None
 
 
 async def test_a_refused_stream_comes_whole_with_its_advice():
