@@ -7,7 +7,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from fleet.compositions import tallies
-from fleet.compositions.api import COMPOSITION, SLICE, Composition, in_flight, parse
+from fleet.compositions.api import COMPOSITION, Composition, in_flight, parse
 from fleet.compositions.cached_client import put_status
 from fleet.compositions.clusters.api import (
     IN_USE,
@@ -20,7 +20,7 @@ from fleet.compositions.clusters.api import (
 )
 from fleet.compositions.clusters.targets import Targets
 from fleet.compositions.options import Options
-from fleet.compositions.slices.first_output import first_name
+from fleet.compositions.slices.first_output import read_first
 from fleet.compositions.status.phase import with_ready
 from fleet.compositions.target_name import TARGET, target_of
 from fleet.engine.apply.liveness import Identity
@@ -140,7 +140,5 @@ async def users_of(client: Client, name: str) -> int:
 
 
 async def _has_begun(client: Client, composition: Composition) -> bool:
-    meta = composition.metadata
-    if composition.status.current_synthesis or in_flight(composition):
-        return True
-    return await client.find(SLICE, meta.namespace, first_name(meta), metadata_only=True) is not None
+    status, meta = composition.status, composition.metadata
+    return bool(status.current_synthesis or in_flight(composition) or await read_first(client, meta))

@@ -2,10 +2,9 @@
 
 from contextlib import suppress
 
-from fleet.compositions.api import COMPOSITION, SLICE, Composition, parse
+from fleet.compositions.api import COMPOSITION, Composition, parse
 from fleet.compositions.cached_client import put_status
-from fleet.compositions.slices.first_output import adopted, first_name, synthesis_in
-from fleet.compositions.slices.model import parse_slice
+from fleet.compositions.slices.first_output import adopted, read_first
 from fleet.engine.partitions import Key
 from fleet.engine.release import WIDTH, Released
 from fleet.engine.tasks import fan_out
@@ -25,8 +24,7 @@ async def adopt_first_outputs(client: Client, outcome: Released) -> None:
     async def adopt(composition: Composition) -> None:
         meta = composition.metadata
         with outcome.noting(Key(COMPOSITION.kind, meta.namespace, meta.name)):
-            found = await client.find(SLICE, meta.namespace, first_name(meta))
-            if found and (first := synthesis_in(parse_slice(found), meta)):
+            if first := await read_first(client, meta):
                 await put_status(client, COMPOSITION, meta, adopted(composition.status, first))
 
     # Compositions may not be served here.

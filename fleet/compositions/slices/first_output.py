@@ -10,8 +10,9 @@ from typing import Final
 import msgspec
 from msgspec.structs import replace
 
-from fleet.compositions.api import CompositionStatus, SliceRef, Synthesis
-from fleet.compositions.slices.model import Slice
+from fleet.compositions.api import SLICE, CompositionStatus, SliceRef, Synthesis
+from fleet.compositions.slices.model import Slice, parse_slice
+from fleet.kube.client import Client
 from fleet.kube.meta import Meta
 
 FIRST_SYNTHESIS: Final = "fleet.reconciler/first-synthesis"
@@ -38,6 +39,12 @@ def synthesis_in(slice_: Slice | None, composition: Meta) -> Synthesis | None:
         return None
     is_whole = synthesis.synthesized and slice_.meta.name == first_name(composition)
     return replace(synthesis, resource_slices=(SliceRef(slice_.meta.name),)) if is_whole else None
+
+
+async def read_first(client: Client, composition: Meta) -> Synthesis | None:
+    """For a reader without a cache of slices. None proves that it has none."""
+    found = await client.find(SLICE, composition.namespace, first_name(composition))
+    return synthesis_in(parse_slice(found), composition) if found else None
 
 
 def adopted(status: CompositionStatus, first: Synthesis) -> CompositionStatus:

@@ -10,7 +10,7 @@ from fleet.engine.informer import name_of
 from fleet.engine.ratelimiter import Backoff
 from fleet.engine.release import Released
 from fleet.kube.client import Client
-from fleet.kube.errors import Conflict, Forbidden, KubeError, NotFound
+from fleet.kube.errors import Conflict, KubeError, NotFound
 from fleet.kube.kinds import Obj
 
 log = logging.getLogger(__name__)
@@ -75,7 +75,7 @@ class PodCleanup:
 
 async def remove_synthesis_pods(client: Client, outcome: Released, *, dry_run: bool) -> None:
     """Those that no shard is left to delete. An uninstall can take Fleet's rights before its shards stop."""
-    try:
+    with outcome.noting(POD.resource, "synthesis Pods cannot be removed ({})"):
         found = await client.items(POD, labels=LABEL, metadata_only=True)
         for namespace, name in map(name_of, found):
             if name.startswith(NAME_PREFIX):
@@ -83,6 +83,3 @@ async def remove_synthesis_pods(client: Client, outcome: Released, *, dry_run: b
                     with suppress(NotFound):
                         await client.delete(POD, namespace, name)
                 outcome.objects.add((POD, namespace, name))
-    except Forbidden as error:
-        why = f"synthesis Pods cannot be removed ({error.code} {error.reason})"
-        outcome.problems.setdefault(POD.resource, why)
