@@ -19,6 +19,8 @@ pytest.register_assert_rewrite("support")
 
 # The servers take most of the suite's CPU, and much of that is Go's garbage collector.
 os.environ.setdefault("GOGC", "400")
+# A test may kill etcd, but never the machine.
+os.environ.setdefault("ETCD_UNSAFE_NO_FSYNC", "true")
 # Each of the hundreds of processes that import numpy would start threads, which spin for a tenth of a second.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 

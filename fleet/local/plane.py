@@ -156,8 +156,9 @@ class ControlPlane:
         self._kill(_ETCD)
 
     def _spawn(self, name: str, arguments: list[str]) -> None:
-        # The user's ETCD_* settings and proxies are not meant for these servers.
-        env = {key: os.environ[key] for key in ("PATH", "TMPDIR", "GOGC") if key in os.environ}
+        # The user's ETCD_* settings and proxies are not meant for these servers. Tests set the last two.
+        passed = ("PATH", "TMPDIR", "GOGC", "ETCD_UNSAFE_NO_FSYNC")
+        env = {key: os.environ[key] for key in passed if key in os.environ}
         env["ETCD_UNSUPPORTED_ARCH"] = "arm64"
         try:
             self._servers[name] = self._reaper.spawn([str(self.tool(name)), *arguments], self._log(name), env)
