@@ -9,6 +9,7 @@ SUITES: Final = (
     "clusters",
     "outage",
     "latency",
+    "growth",
     "idle",
     "flap",
     "restart",

@@ -63,14 +63,14 @@ def measure(run: SuiteRun, *, objects: int, tenants: int, shards: int) -> None:
         "rate against kopf",
         [ours.rate / theirs.rate for ours, theirs in pairs],
         "times",
-        at_least=1,
+        at_least=1.2,
     )
     run.record(
         "cpu_ratio",
         "CPU against kopf",
         [ours.cpu / theirs.cpu for ours, theirs in pairs],
         "times",
-        at_most=0.6,
+        at_most=0.4,
     )
 
 

@@ -26,7 +26,7 @@ from fleet.errors import UserError
 from fleet.kube.kinds import NAMESPACE, Kind, Obj
 from fleet.local.node.registration import NODE
 
-_MODES = {"cold": "a Pod for each", "warm": "warm Pods"}
+_MODES = {"cold": "a Pod for each", "starting": "warm Pods with their start", "warm": "warm Pods"}
 _TENANTS = 20
 _ACCOUNT = Kind("", "v1", "ServiceAccount", "serviceaccounts")
 
@@ -65,12 +65,12 @@ def measure(run: SuiteRun, *, compositions: int, alone: int) -> None:
         for mode, words in _MODES.items():
             samples = [scale * getattr(costs[mode], field) for costs in rounds]
             run.record(f"{mode}_{field}", f"{name}, {words}", samples, unit)
-    gains = [costs["warm"].rate / costs["cold"].rate for costs in rounds]
-    run.record("gain", "warm against a Pod for each, on the stand-in node", gains, "times", at_least=5)
+    for id, mode, least in (("starting_gain", "starting", None), ("gain", "warm", 5)):
+        gains = [costs[mode].rate / costs["cold"].rate for costs in rounds]
+        run.record(id, f"{_MODES[mode]} against a Pod for each", gains, "times", at_least=least)
 
 
 async def _costs(run: SuiteRun, count: int, alone: int) -> dict[str, Cost]:
-    """The warm Pods' own start is in their rate."""
     costs, tenants = {}, min(_TENANTS, count)
     async with (
         with_tenants(run, tenants, workload.synthesizer(runner="exec")) as bed,
@@ -79,14 +79,15 @@ async def _costs(run: SuiteRun, count: int, alone: int) -> dict[str, Cost]:
     ):
         await node.during(_registered(bed), START_SECONDS)
         for mode in _MODES:
-            annotations = {KEEP_WARM: "5m" if mode == "warm" else None}
+            annotations = {KEEP_WARM: None if mode == "cold" else "5m"}
             await bed.client.patch(SYNTHESIZER, "", workload.NAME, {"metadata": {"annotations": annotations}})
             wanted = [workload.composition(n, tenants, mode, bound=False) for n in range(count + alone)]
             costs[mode] = await _cost(run, bed, fleet, node, wanted[:count], wanted[count:])
         await check_converged(run, bed)
     run.check(costs["cold"].pods >= 1, "each synthesis had a Pod of its own")
     most = Options.concurrency_limit
-    run.check(round(costs["warm"].pods * count) <= most, f"at most {most} warm Pods ran all syntheses")
+    started = round((costs["starting"].pods + costs["warm"].pods) * count)
+    run.check(started <= most, f"at most {most} warm Pods ran all syntheses")
     return costs
 
 
@@ -132,7 +133,9 @@ SUITE = Suite(
     "Syntheses in a Pod each and in warm Pods, on the stand-in node.",
     measure,
     sizes={
-        "compositions": Size("How many compositions to create at once, for each of the two.", 200, quick=2),
+        "compositions": Size(
+            "How many compositions to create at once, for each of the three runs.", 200, quick=2
+        ),
         "alone": Size("How many more to create one by one.", 5, quick=1),
     },
 )

@@ -1,6 +1,7 @@
 """The same fleet on more and more shards: what falls to the busiest, and what the API server pays."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 import psutil
@@ -41,8 +42,8 @@ class Share(NamedTuple):
     """What one new composition costs the shard that runs intake, beyond what it costs the others."""
 
 
-def measure(run: SuiteRun, *, compositions: int, tenants: int, shards: int) -> None:
-    counts = [2**power for power in range(shards.bit_length())]
+def measure(run: SuiteRun, *, compositions: int, tenants: int, shards: int, factor: int) -> None:
+    counts = [*takewhile(lambda n: n < shards, (factor**power for power in range(shards))), shards]
     warm = min(compositions, WARM_UP * counts[-1])
     rounds = [
         {n: uvloop.run(_share(run, warm, compositions, tenants, n)) for n in counts}
@@ -140,7 +141,8 @@ SUITE = Suite(
     sizes={
         "compositions": Size("How many compositions to create.", 4000, quick=8),
         "tenants": TENANTS,
-        "shards": Size("The most shards. The count doubles from 1 up to it.", 8, quick=2, least=2, most=64),
+        "shards": Size("The most shards.", 8, quick=2, least=2, most=64),
+        "factor": Size("By how much the count grows from 1 up to that.", 2, quick=2, least=2),
     },
     portable=True,
 )
