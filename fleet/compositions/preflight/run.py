@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from fleet.compositions.api import COMPOSITION, SLICE, SYMPHONY, SYNTHESIZER, Composition, Symphony, parse
 from fleet.compositions.options import Options
 from fleet.compositions.preflight.dry_run_client import DryRunClient
@@ -11,6 +13,7 @@ from fleet.compositions.preflight.findings import Prediction, PreflightReport
 from fleet.compositions.preflight.resources import Resources
 from fleet.compositions.preflight.symphonies import dry_run_symphony
 from fleet.compositions.preflight.syntheses import next_synthesis, read_targets
+from fleet.compositions.slices.first_output import adopted, synthesis_in
 from fleet.compositions.slices.model import parse_slice
 from fleet.compositions.slices.store import is_needed
 from fleet.compositions.target_name import target_of
@@ -37,7 +40,7 @@ async def preflight(
     report = PreflightReport()
     async with dry_run_env(client, cluster, options) as env:
         compositions = await _after_symphonies(env, report)
-        await _report_unused_slices(env, compositions, report)
+        await _go_through_slices(env, compositions, report)
         selector = parse_selector(options.composition_label_selector)
         in_scope = [c for c in compositions.values() if selector.matches(c.metadata.labels)]
         report.compositions = len(in_scope)
@@ -69,12 +72,17 @@ async def _after_symphonies(env: DryRunEnv, report: PreflightReport) -> dict[Key
     return compositions
 
 
-async def _report_unused_slices(
+async def _go_through_slices(
     env: DryRunEnv, compositions: dict[Key, Composition], report: PreflightReport
 ) -> None:
+    """Adopts the first outputs that no status names, as a shard would, and reports the unused slices."""
+
     def each(obj: Obj) -> None:
         slice_ = parse_slice(obj)
-        if slice_.owner.name and not is_needed(slice_, compositions.get(slice_.owner)):
+        owner = compositions.get(slice_.owner)
+        if owner and not owner.status.current_synthesis and (first := synthesis_in(slice_, owner.metadata)):
+            compositions[slice_.owner] = replace(owner, status=adopted(owner.status, first))
+        if slice_.owner.name and not is_needed(slice_, owner):
             report.add(
                 Prediction.DELETE, key_of(SLICE, slice_.meta), slice_.owner, "no synthesis refers to it"
             )

@@ -19,6 +19,7 @@ from fleet.kube.config import Cluster
 from fleet.kube.discovery import API_SERVICE
 from fleet.kube.kinds import CONFIG_MAP, LEASE, SECRET, Kind
 from support.eno import deployment, secret
+from support.first_outputs import leave_unnamed
 from support.fleet import fleet, refusal
 from support.node import service_account
 from support.resources import custom
@@ -65,6 +66,21 @@ async def test_it_writes_nothing_and_shows_no_secret(eno):
     )
     for hidden in ("Hush", base64.b64encode(b"Hush_Live"[:3]).decode()):
         assert hidden not in text.stdout + data.stdout
+
+
+async def test_a_first_output_counts_although_no_status_names_it(eno, forecast):
+    tenant = eno.tenant
+    async with tenant.shard():
+        await tenant.emit("doomed", [config_map("goes")])
+        await tenant.emit("kept", [config_map("missing")])
+        made = [await tenant.reaches(name) for name in ("doomed", "kept")]
+    await leave_unnamed(tenant.client, *made)
+    await tenant.delete("doomed")
+    await tenant.delete("missing", CONFIG_MAP)
+    assert set(await forecast(tenant)) == {
+        (Prediction.DELETE, "ConfigMap", "goes"),
+        (Prediction.CREATE, "ConfigMap", "missing"),
+    }
 
 
 async def test_a_write_that_is_no_dry_run_never_leaves_the_process(eno):
