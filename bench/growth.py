@@ -14,15 +14,19 @@ from bench.population import (
     converge,
     create_inputs,
     fleet_flags,
+    shard_processes,
     with_tenants,
 )
 from bench.probes import milliseconds
+from bench.program import MeasuredProgram
 from bench.suite import Size, Suite, SuiteRun
+from bench.testbed import Testbed
 
 
 class Stage(NamedTuple):
-    """The costs are of the compositions that it adds."""
+    """The costs are of the compositions that it adds, with their inputs."""
 
+    start: int
     size: int
     rate: float
     cpu: float
@@ -36,8 +40,7 @@ _FIGURES = (
     ("rate", "rate", "compositions/s", 1),
     ("cpu", "CPU, Fleet", "ms per composition", 1000),
     ("server_cpu", "CPU, API server", "ms per composition", 1000),
-    ("memory", "memory, Fleet", "KB per composition", 1e-3),
-    ("total_memory", "memory in all", "MB", 1e-6),
+    ("memory", "memory, shards", "KB per composition", 1e-3),
 )
 
 
@@ -51,7 +54,10 @@ def measure(run: SuiteRun, *, compositions: int, tenants: int, shards: int, chan
         size = f"{stages[0].size:,}"
         for field, name, unit, scale in _FIGURES:
             samples = [scale * getattr(stage, field) for stage in stages]
-            run.record(f"{id}.{field}", f"{name}, at {size}", samples, unit)
+            run.record(f"{id}.{field}", f"{name}, from {stages[0].start:,} to {size}", samples, unit)
+        run.record(
+            f"{id}.total_memory", f"memory in all, at {size}", [s.total_memory / 1e6 for s in stages], "MB"
+        )
         for kind, name in KINDS.items():
             looks = [look for stage in stages for look in stage.latencies[kind]]
             for rank in (50, 99):
@@ -66,20 +72,27 @@ async def _grow(run: SuiteRun, count: int, tenants: int, shards: int, changes: i
         async with bed.fleet(*fleet_flags(run, shards)) as fleet:
             for start, end in pairwise((0, max(count // 100, 1), count // 10, count)):
                 run.progress(f"from {start} compositions to {end}")
-                added, before = [workload.composition(n, tenants) for n in range(start, end)], fleet.memory()
+                added = [workload.composition(index, tenants) for index in range(start, end)]
+                before = await _used(bed, fleet)
                 await create_inputs(bed, added)
-                cpu, server_cpu = fleet.cpu(), await bed.server_cpu()
-                seconds = await converge(run, bed, fleet, added)
-                cpu, server_cpu = fleet.cpu() - cpu, await bed.server_cpu() - server_cpu
+                rate = len(added) / await converge(run, bed, fleet, added)
+                await fleet.rest()
+                after, total = await _used(bed, fleet), fleet.memory()
                 if start:
-                    await fleet.rest()
-                    memory = fleet.memory()
+                    cpu, server_cpu, memory = (
+                        (b - a) / len(added) for a, b in zip(before, after, strict=True)
+                    )
                     latencies = await time_changes(run, bed, fleet, tenants, shards, changes, looks)
-                    each = cpu / len(added), server_cpu / len(added), (memory - before) / len(added)
-                    stages.append(Stage(end, len(added) / seconds, *each, memory, latencies))
+                    stages.append(Stage(start, end, rate, cpu, server_cpu, memory, total, latencies))
             await fleet.rest()
         await check_converged(run, bed)
     return stages
+
+
+async def _used(bed: Testbed, fleet: MeasuredProgram) -> tuple[float, float, float]:
+    """The memory is the shards' alone: the synthesizers' processes follow the backlog, and not the size."""
+    memory = sum(shard.memory_info().rss for shard in await shard_processes(bed))
+    return fleet.cpu(), await bed.server_cpu(), memory
 
 
 SUITE = Suite(

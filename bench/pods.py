@@ -26,7 +26,11 @@ from fleet.errors import UserError
 from fleet.kube.kinds import NAMESPACE, Kind, Obj
 from fleet.local.node.registration import NODE
 
-_MODES = {"cold": "a Pod for each", "starting": "warm Pods with their start", "warm": "warm Pods"}
+_MODES = {
+    "cold": "a Pod for each",
+    "warm": "warm Pods with their start",
+    "started": "warm Pods, once started",
+}
 _TENANTS = 20
 _ACCOUNT = Kind("", "v1", "ServiceAccount", "serviceaccounts")
 
@@ -65,9 +69,11 @@ def measure(run: SuiteRun, *, compositions: int, alone: int) -> None:
         for mode, words in _MODES.items():
             samples = [scale * getattr(costs[mode], field) for costs in rounds]
             run.record(f"{mode}_{field}", f"{name}, {words}", samples, unit)
-    for id, mode, least in (("starting_gain", "starting", None), ("gain", "warm", 5)):
+    for id, mode in (("gain", "warm"), ("started_gain", "started")):
         gains = [costs[mode].rate / costs["cold"].rate for costs in rounds]
-        run.record(id, f"{_MODES[mode]} against a Pod for each", gains, "times", at_least=least)
+        run.record(
+            id, f"{_MODES[mode]} against a Pod for each, on the stand-in node", gains, "times", at_least=5
+        )
 
 
 async def _costs(run: SuiteRun, count: int, alone: int) -> dict[str, Cost]:
@@ -86,7 +92,7 @@ async def _costs(run: SuiteRun, count: int, alone: int) -> dict[str, Cost]:
         await check_converged(run, bed)
     run.check(costs["cold"].pods >= 1, "each synthesis had a Pod of its own")
     most = Options.concurrency_limit
-    started = round((costs["starting"].pods + costs["warm"].pods) * count)
+    started = round((costs["warm"].pods + costs["started"].pods) * count)
     run.check(started <= most, f"at most {most} warm Pods ran all syntheses")
     return costs
 

@@ -97,7 +97,7 @@ class Client:
         return connect(cluster, gate=own.gate, observe=own.observe, qps=own.qps, agent=own.agent)
 
     def guard(self, gate: Gate, observe: Observer, slow: SlowRequests) -> None:
-        """For a remote cluster: adds an observer, and ahead of its gate one that may probe the cluster."""
+        """Adds a gate ahead of the one that it has, and an observer."""
         own = self._transport
         last_gate, other_observer = own.gate, own.observe
 
@@ -111,7 +111,7 @@ class Client:
             if other_observer:
                 other_observer(verb, kind, code)
 
-        own.gate, own.probe, own.observe, own.slow = both_gates, gate, both_observers, slow
+        own.gate, own.observe, own.slow = both_gates, both_observers, slow
 
     def acting_as(self, user: str) -> Self:
         """A client on the same connections, whose every request impersonates that user."""

@@ -7,7 +7,6 @@ import socket
 import ssl
 import threading
 from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from urllib.parse import SplitResult, quote, unquote, urlsplit
@@ -20,9 +19,6 @@ from fleet.kube.proxies import port_of, proxy_for
 
 _ADDRESS_SECONDS = 2.0
 """How long one address of a name is tried while there is another, which may be the only one with a route."""
-_QUEUED = 2
-_QUEUED_SECONDS = 0.5
-"""So many requests wait so long for a connection that is in use. A new one takes two round trips too."""
 
 
 class ProxyRefused(OSError):
@@ -48,7 +44,6 @@ class ConnectionPool:
         self._scratch = _SCRATCH.buffer
         self._all: WeakKeyDictionary[Connection, ssl.SSLContext | None] = WeakKeyDictionary()
         self._idle: list[Connection] = []
-        self._turn, self._queued = asyncio.Lock(), 0
         self._tls: ssl.SSLContext | None = None
         self._answered = ""
         self._closed = False
@@ -60,21 +55,6 @@ class ConnectionPool:
 
     def head(self, method: str, target: str, headers: Headers) -> bytes:
         return head(method, self._prefix + target, (*self._headers, *headers))
-
-    async def queue(self) -> Callable[[], None]:
-        """Lets a few requests take turns on one connection. Call the result when the request has ended."""
-        has_idle = any(connection.is_open for connection in self._idle)
-        if self._queued >= _QUEUED or (self._turn.locked() and has_idle):
-            return lambda: None
-        self._queued += 1
-        try:
-            async with asyncio.timeout(_QUEUED_SECONDS):
-                await self._turn.acquire()
-        except TimeoutError:
-            return lambda: None
-        finally:
-            self._queued -= 1
-        return self._turn.release
 
     def take_idle(self, tls: ssl.SSLContext | None) -> Connection | None:
         """The one that was used last, so that the others grow old and close."""

@@ -94,8 +94,6 @@ class Transport:
         self.gate = gate
         self.observe = observe
         self.slow: SlowRequests | None = None
-        self.probe: Gate | None = None
-        """Is set for a remote cluster. Those are many and mostly at rest, so they get few connections."""
         self._pool = ConnectionPool(profile.url, profile.server.tls_server_name, profile.server.proxy_url)
         self._pool.coalescer = coalescer
         self._tenant_limiter = TenantWriteLimiter()
@@ -175,10 +173,6 @@ class Transport:
                 if not await admission:
                     what = f"requests for {call.kind} objects" if call.kind else "requests"
                     raise Unreachable(f"not sent, since {self.server} is slow to answer {what}", sent=False)
-                if self.probe:
-                    if call.write:
-                        await self.probe()  # At the gate, it would hold the connection that the probe needs.
-                    shared.append(await self._pool.queue())
             if coalescer := self._pool.coalescer:
                 shared.append(partial(coalescer.ended, coalescer.began()))
             pool = self._writes if call.write else self._reads

@@ -4,8 +4,6 @@ import socket
 import ssl
 import time
 from contextlib import aclosing
-from contextvars import Context
-from functools import cache
 
 import pytest
 import yaml
@@ -15,8 +13,6 @@ from fleet.kube.client import connect
 from fleet.kube.config import Cluster
 from fleet.kube.errors import ApiError, Conflict, Invalid, Unreachable
 from fleet.kube.kinds import CONFIG_MAP, NAMESPACE
-from fleet.kube.slow_requests import SlowRequests
-from fleet.kube.tenant_limits import TENANT
 from fleet.kube.transport import POOL
 from fleet.local.folder import Folder
 from support.relay import Relay
@@ -174,31 +170,6 @@ async def test_a_list_leaves_its_connection_for_the_next_request_unlike_an_aband
         assert relay.accepted == 1
         assert await client.get(CONFIG_MAP, namespace, "a")
         assert relay.accepted == 2
-
-
-async def write_to_remote(relay, namespace, count):
-    """With a gate that probes once, as that of a target does."""
-    async with connect(relay.cluster) as client:
-        probe = cache(lambda: asyncio.create_task(client.read("/livez/ping"), context=Context()))
-        client.guard(lambda: asyncio.shield(probe()), lambda *_: None, SlowRequests(lambda: None))
-        TENANT.set(namespace)
-        objects = [config_map(namespace, f"a{number}") for number in range(count)]
-        return await asyncio.gather(*(client.create(CONFIG_MAP, obj) for obj in objects))
-
-
-@pytest.mark.parametrize(("writes", "connections"), [(1, 1), (3, 1), (4, 2)])
-async def test_a_few_writes_to_a_remote_cluster_share_the_connection_of_their_probe(
-    relay, namespace, monkeypatch, writes, connections
-):
-    monkeypatch.setattr(connection_pool, "_QUEUED_SECONDS", 60)
-    assert len(await write_to_remote(relay, namespace, writes)) == writes
-    assert relay.accepted == connections
-
-
-async def test_no_request_waits_for_a_connection_that_hangs(tmp_path):
-    pool = connection_pool.ConnectionPool("http://127.0.0.1:1", "", "")
-    await pool.queue()
-    assert all(map(callable, await asyncio.gather(pool.queue(), pool.queue(), pool.queue())))
 
 
 async def test_stale_connections_cost_one_attempt_and_the_gate_sees_each(relay, namespace):

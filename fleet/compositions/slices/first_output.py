@@ -43,7 +43,7 @@ def synthesis_in(slice_: Slice | None, composition: Meta) -> Synthesis | None:
 
 async def read_first(client: Client, composition: Meta) -> Synthesis | None:
     """For a reader without a cache of slices. None proves that it has none."""
-    found = await client.find(SLICE, composition.namespace, first_name(composition))
+    found = await client.find(SLICE, composition.namespace, first_name(composition), metadata_only=True)
     return synthesis_in(parse_slice(found), composition) if found else None
 
 
