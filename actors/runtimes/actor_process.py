@@ -39,6 +39,7 @@ class ActorProcess:
 
     async def run(self) -> None:
         """Never raises: a failure is logged, and the driver starts a replacement."""
+        gc.set_threshold(10_000)  # Neither the imports nor a reconcile leave many cycles.
         role, settings = self._role, self._role.settings
         title = "coordinator" if role.slot is None else f"shard-{role.slot}"
         logs.configure(settings.log_level, settings.log_format, title)
@@ -98,9 +99,7 @@ class ActorProcess:
                 client, settings.controllers, limiter, cluster=settings.cluster, namespace=settings.namespace
             )
             engine.on_restore = shell.restored
-            # What is loaded now lives as long as the shard, and a reconcile's garbage has few cycles.
-            gc.freeze()
-            gc.set_threshold(10_000)
+            gc.freeze()  # What is loaded now lives as long as the shard.
             _map_large_buffers()
             self._open(receive)
             await shell.run(engine)

@@ -1,5 +1,6 @@
 """The `fleet` command: finds the subcommand, and turns a person's mistake into one line."""
 
+import gc
 import importlib
 import sys
 from typing import Annotated, Any, NoReturn
@@ -82,6 +83,7 @@ def _fleet(version: Annotated[bool, typer.Option("--version", help="Print the ve
 
 
 def main(arguments: list[str] | None = None) -> NoReturn:
+    gc.set_threshold(10_000)  # Or a fifth of the start goes into looking for garbage among the imports.
     try:
         status = typer.main.get_command(_app).main(
             (sys.argv[1:] if arguments is None else arguments) or ["--help"],
