@@ -78,10 +78,9 @@ async def _grow(run: SuiteRun, count: int, tenants: int, shards: int, changes: i
                 rate = len(added) / await converge(run, bed, fleet, added)
                 await fleet.rest()
                 after, total = await _used(bed, fleet), fleet.memory()
+                cpu, server_cpu, memory = ((b - a) / len(added) for a, b in zip(before, after, strict=True))
+                run.progress(f"{rate:.1f} a second, {1000 * cpu:.1f} ms each, {total / 1e6:.0f} MB in all")
                 if start:
-                    cpu, server_cpu, memory = (
-                        (b - a) / len(added) for a, b in zip(before, after, strict=True)
-                    )
                     latencies = await time_changes(run, bed, fleet, tenants, shards, changes, looks)
                     stages.append(Stage(start, end, rate, cpu, server_cpu, memory, total, latencies))
             await fleet.rest()

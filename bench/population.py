@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import orjson
@@ -16,12 +16,13 @@ from bench import workload
 from bench.existing_cluster import existing_testbed
 from bench.program import MeasuredProgram
 from bench.suite import Size, SuiteRun
-from bench.testbed import Testbed, testbed
+from bench.testbed import CONCURRENCY, Testbed, testbed
 from fleet.compositions.api import COMPOSITION, SLICE, SYNTHESIZER
 from fleet.compositions.crds import definitions
 from fleet.engine.informer import Informer, Name, Source, name_of
 from fleet.engine.partitions import CLUSTER
-from fleet.kube.kinds import CONFIG_MAP, Kind, Obj
+from fleet.engine.tasks import fan_out
+from fleet.kube.kinds import CONFIG_MAP, NAMESPACE, Kind, Obj
 
 COMPOSITIONS = Size("How many compositions the fleet holds.", 10_000, quick=10)
 TENANTS = Size("How many namespaces they are spread over.", 1000, quick=5)
@@ -171,23 +172,38 @@ async def converge(run: SuiteRun, bed: Testbed, fleet: MeasuredProgram, composit
 
 
 async def check_converged(run: SuiteRun, bed: Testbed) -> None:
-    """Every composition is Ready, with its slices and its resources, and nothing is left over."""
+    """Every composition is Ready, with its slices and its resources, and nothing is left over.
+
+    It goes by namespace, since the server ends a list that takes over a minute.
+    """
     version = (await bed.client.get(SYNTHESIZER, "", workload.NAME))["metadata"]["generation"]
-    compositions = await bed.client.items(COMPOSITION, labels=workload.LABEL)
-    run.check(compositions and all(is_ready(c, version) for c in compositions), "every composition is Ready")
+    names = [obj["metadata"]["name"] for obj in await bed.client.items(NAMESPACE, metadata_only=True)]
+    counts = []
+
+    async def check(namespace: str) -> None:
+        counts.append(await _check_namespace(run, bed, namespace, version))
+
+    await fan_out(check, (name for name in names if name.startswith(workload.NAME)), CONCURRENCY)
+    run.check(any(counts), "there are compositions")
+
+
+async def _check_namespace(run: SuiteRun, bed: Testbed, namespace: str, version: int) -> int:
+    items = partial(bed.client.items, namespace=namespace)
+    compositions = await items(COMPOSITION, labels=workload.LABEL)
+    run.check(all(is_ready(each, version) for each in compositions), "every composition is Ready")
     named = {
-        (composition["metadata"]["namespace"], reference["name"])
+        reference["name"]
         for composition in compositions
         for synthesis in ("currentSynthesis", "previousSynthesis")
         for reference in composition["status"].get(synthesis, {}).get("resourceSlices", ())
     }
-    slices = {name_of(obj) for obj in await bed.client.items(SLICE, metadata_only=True)}
-    ours = {name for name in slices if name[0].startswith(workload.NAME)}
-    run.check(ours == named, "the slices are exactly those of the compositions")
-    found = {name_of(obj): obj["data"] for obj in await bed.client.items(CONFIG_MAP, labels=workload.LABEL)}
+    slices = {obj["metadata"]["name"] for obj in await items(SLICE, metadata_only=True)}
+    run.check(slices == named, "the slices are exactly those of the compositions")
+    found = {name_of(obj): obj["data"] for obj in await items(CONFIG_MAP, labels=workload.LABEL)}
     wanted: dict[Name, Obj] = {}
     for name in map(name_of, compositions):
         given = workload.input_of(*name)
         value = found.pop(name_of(given), given["data"])["value"]
         wanted |= {name_of(obj): obj["data"] for obj in workload.resources(*name, value, version)}
     run.check(found == wanted, "the resources are exactly those of the compositions")
+    return len(compositions)
