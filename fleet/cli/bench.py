@@ -29,7 +29,7 @@ def _flag(name: str, kind: object, default: object, help: str, **settings: Any) 
 _COMMON = (
     _flag("json", bool, False, "Print JSON instead of a table."),
     _flag("quick", bool, False, "Small sizes, once, without targets."),
-    _flag("repeats", int | None, None, "How often to measure.", min=1, show_default="3; placement 5"),
+    _flag("repeats", int | None, None, "How often to measure.", min=1, show_default="by suite, mostly 3"),
     _flag("output_dir", Path, Path("bench-results"), "Where each suite's JSON and plot go."),
 )
 # Eager, so that no environment variable can point a benchmark at a cluster.
