@@ -52,6 +52,8 @@ class Context:
     """Where rollouts are known, it finds the version that produced a composition's output."""
     is_undo: Callable[[Synthesizer], bool] = lambda version: False
     """Whether to run that version takes a rollout in waves back."""
+    changed_since_gain: Callable[[Meta], bool] = lambda composition: False
+    """Whether this state was written after the shard gained its partition."""
 
     @property
     def permits(self) -> Limit:

@@ -65,7 +65,9 @@ class CompositionReconciler(Reconciler[Composition]):
     def __init__(self, engine: Engine, options: Options, runner: Runner, targets: Targets) -> None:
         self.namespace = options.composition_namespace
         self.labels = options.composition_label_selector
-        self.stored = CachedClient(engine, engine.add(self), Composition)
+        cache = engine.add(self)
+        cache.notes_gains = True
+        self.stored = CachedClient(engine, cache, Composition)
         self._engine, self._targets = engine, targets
         self._gauges = CompositionGauges(engine, options.watchdog_threshold)
         self._context = Context(
@@ -87,6 +89,7 @@ class CompositionReconciler(Reconciler[Composition]):
             targets=targets,
             in_force=lambda composition: self._gate.version_in_force(composition),
             is_undo=lambda version: self._gate.is_undo(version),
+            changed_since_gain=cache.changed_since_gain,
         )
         self._dependencies = Dependencies(self._context)
         self._assess = partial(assess, self._context, self._dependencies)

@@ -17,6 +17,7 @@ from fleet.engine.store import Codec, CompressedStore, StoreEntry
 from fleet.kube.client import Client
 from fleet.kube.errors import KubeError
 from fleet.kube.kinds import Kind, Obj
+from fleet.kube.meta import Meta
 from fleet.kube.selectors import parse_selector
 from fleet.kube.watch import Reflector
 from fleet.kube.watch import version_of as version_of
@@ -283,6 +284,9 @@ class PartitionedInformer(Informer[T]):
         super().__init__(client, kind, parse, handler, **options)
         self._known_through = dict.fromkeys(covered, 0)
         """For each covered partition, the version up to which events are already taken in."""
+        self.notes_gains = False
+        """Whether to ask the server for its version at each gain, which `changed_since_gain` needs."""
+        self._gained_at: dict[int, int] = {}
         self.watch.select(self._selector(covered))
 
     async def gain(self, wanted: frozenset[int]) -> None:
@@ -291,6 +295,8 @@ class PartitionedInformer(Informer[T]):
         gained = wanted.difference(self._known_through)
         if not gained:
             return
+        if self.notes_gains:
+            self._gained_at.update(dict.fromkeys(gained, await self.watch.server_version()))
         listing: dict[Name, StoreEntry[T]] = {}
         version = await self.watch.list(
             self._collector(listing), labels=self._selector(gained), not_older_than=self.watch.version
@@ -300,6 +306,11 @@ class PartitionedInformer(Informer[T]):
         self._known_through = kept | dict.fromkeys(gained, version)
         self.watch.select(self._selector(frozenset(self._known_through)), since=version)
         self._merge(listing)
+
+    def changed_since_gain(self, meta: Meta) -> bool:
+        """If so, this state has all that the partition's earlier owners wrote. A list alone may be stale."""
+        gained_at = self._gained_at.get(partitions.partition_on(meta))
+        return gained_at is not None and gained_at < int(meta.resource_version)
 
     def drop(self, lost: frozenset[int]) -> None:
         if lost.isdisjoint(self._known_through):

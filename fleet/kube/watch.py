@@ -154,6 +154,22 @@ class Reflector:
             not_older_than=not_older_than,
         )
 
+    async def server_version(self) -> int:
+        """The version that the server has now, however far its watch cache is behind."""
+        return await self._look_up(Latest(), lambda _: None)
+
+    async def _look_up(self, latest: Latest, found: Callable[[Obj], None]) -> int:
+        """With a namespace and a name, this reads one key of etcd."""
+        name = re.sub(r"[\\,=]", r"\\\g<0>", latest.name)
+        return await self._client.list(
+            self.kind,
+            found,
+            namespace=self._namespace or latest.namespace or "default",
+            fields=",".join(filter(None, (f"metadata.name={name}", self._fields))),
+            metadata_only=True,
+            not_older_than=None,
+        )
+
     async def _follow(self) -> None:
         selection = self._selection
         pause = _FIRST_PAUSE
@@ -197,17 +213,8 @@ class Reflector:
         latest, cursor = self._latest, max(self.version, self._newest)
         if cursor and self._history is not Continuity.LOST:
             found = list[Obj]()
-            name = re.sub(r"[\\,=]", r"\\\g<0>", latest.name)
             try:
-                # With a namespace and a name, this reads one key of etcd.
-                current = await self._client.list(
-                    self.kind,
-                    found.append,
-                    namespace=self._namespace or latest.namespace or "default",
-                    fields=",".join(filter(None, (f"metadata.name={name}", self._fields))),
-                    metadata_only=True,
-                    not_older_than=None,
-                )
+                current = await self._look_up(latest, found.append)
                 verdict = continuity(latest, cursor, version_of(found[0]) if found else None, current)
             except Invalid:  # An aggregated API need not select by name.
                 verdict = Continuity.UNKNOWN

@@ -11,6 +11,7 @@ from fleet.engine.release import Released
 from fleet.kube.client import Client
 from fleet.kube.errors import Unreachable
 from fleet.kube.kinds import CONFIG_MAP
+from fleet.kube.selectors import parse_selector
 from support.first_outputs import leave_unnamed
 from support.tenant import config_map, gated, idle
 from support.waiting import eventually
@@ -163,3 +164,35 @@ async def test_a_synthesis_that_finds_an_earlier_first_output_records_it_at_once
     async with tenant.shard(holding=holding):
         await tenant.shows("a", {"key": "value"})
     assert seen[0]["currentSynthesis"]["uuid"] == first["status"]["currentSynthesis"]["uuid"]
+
+
+async def test_a_stale_list_leads_to_no_first_output_for_a_composition_that_is_gone(tenant, lag):
+    tenant.timing.quick = 600
+    async with tenant.shard():
+        await tenant.emit("app", [config_map("a")])
+        stale = await tenant.reaches("app")
+        await tenant.delete("app")
+        await tenant.gone("app", COMPOSITION)
+        await tenant.gone(stale["status"]["currentSynthesis"]["resourceSlices"][0]["name"], SLICE)
+    del stale["status"]
+    reported = asyncio.Event()
+
+    async def list_behind(client, kind, each, **options):
+        version = await Client.list(client, kind, each, **options)
+        labels = options.get("labels")
+        if kind == COMPOSITION and labels and parse_selector(labels).matches(stale["metadata"]["labels"]):
+            each(stale)
+            return int(stale["metadata"]["resourceVersion"])
+        return version
+
+    async def replace(client, kind, obj, **options):
+        if kind == COMPOSITION and {"inFlightSynthesis", "currentSynthesis"} & obj["status"].keys():
+            reported.set()
+        return await Client.replace(client, kind, obj, **options)
+
+    tenant.interceptors |= {"list": list_behind, "replace": replace}
+    with lag(COMPOSITION):
+        async with tenant.shard() as engine:
+            await eventually(reported.is_set)
+            await idle(engine)
+            assert await tenant.get("a") is None and await tenant.slices() == []

@@ -3,11 +3,13 @@
 import asyncio
 import time
 
+import msgspec
 import pytest
 
 from fleet.engine import partitions
 from fleet.engine.informer import Informer, PartitionedInformer, Source
 from fleet.kube.kinds import CONFIG_MAP
+from fleet.kube.meta import Meta
 from support.audit import requests
 from support.samples import config_map
 from support.waiting import eventually
@@ -115,3 +117,18 @@ async def test_a_relist_fills_the_index_and_keeps_only_what_parse_wants(client, 
     assert await relisted(a="x", b="x", c="") == {"x": ["a", "b"]}
     assert await relisted(a="y", b="", c="y") == {"y": ["a", "c"]}
     assert "x" not in by_value
+
+
+async def test_a_state_counts_as_changed_only_after_the_latest_gain_of_its_own_partition(observed):
+    async def put(name, partition):
+        return msgspec.convert((await observed.put(name, partition, "any"))["metadata"], Meta)
+
+    cache, early = observed.cache, await put("early", 2)
+    cache.notes_gains = True
+    await cache.gain(frozenset({2}))
+    late, other = await put("late", 2), await put("other", 3)
+    await cache.gain(frozenset({2, 3}))
+    assert [cache.changed_since_gain(meta) for meta in (early, late, other)] == [False, True, False]
+    cache.drop(frozenset({2}))
+    await cache.gain(frozenset({2, 3}))
+    assert not cache.changed_since_gain(late)

@@ -228,7 +228,9 @@ class Dispatcher:
         status = replace(composition.status, in_flight_synthesis=synthesis)
         dispatched, writer = None, self._context.status
         may_be_quick = self._timing.quick and ends_with_shard(self._context.options.runners, target.spec)
-        if may_be_quick and not needs_record(composition, revision, reason):
+        # No other conditional write comes before a first output, to fail if the composition is gone.
+        may_be_stale = not (composition.status.current_synthesis or self._context.changed_since_gain(meta))
+        if may_be_quick and not may_be_stale and not needs_record(composition, revision, reason):
             # No program starts on a shard that could not have recorded it.
             await self._engine.client.pass_gate(COMPOSITION, meta.namespace, meta.name)
             dispatched = writer.postpone(composition, status, situation)

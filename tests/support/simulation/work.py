@@ -102,6 +102,7 @@ class SimWork:
             runner=SimpleNamespace(run=self._run_synthesizer),
             slices=SimpleNamespace(of=answering([]), create=_no_slices, retire=nothing),
             identify=nothing,
+            changed_since_gain=lambda _: True,
             targets=SimpleNamespace(applier_if_any=nothing),
         )
 
