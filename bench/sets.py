@@ -16,7 +16,7 @@ import uvloop
 from aiohttp import web
 
 from bench import workload
-from bench.floor import members_floor
+from bench.floor import applies_floor, members_floor, record_rates
 from bench.population import SHARDS, check_converged, expecting, fleet_flags, patience
 from bench.probes import milliseconds
 from bench.program import MeasuredProgram
@@ -49,16 +49,14 @@ class Figures(NamedTuple):
 def measure(
     run: SuiteRun, *, namespaces: int, shards: int, additions: int, charts: int, seconds: int
 ) -> None:
-    floors, figures, costs = [], [], []
+    floors, applies, figures, costs = [], [], [], []
     for _ in run.rounds(f"{namespaces} namespaces"):
         floors.append(uvloop.run(members_floor(run, namespaces)))
+        applies.append(applies_floor(run, namespaces, namespaces))
         figures.append(uvloop.run(_inline(run, namespaces, shards, additions, seconds)))
         costs.append(uvloop.run(_chart(run, charts)))
     rates, writes, cpu, latencies, idle_writes = zip(*figures, strict=True)
-    shares = [100 * rate / floor for rate, floor in zip(rates, floors, strict=True)]
-    run.record("rate", "rate", rates, "compositions/s")
-    run.record("floor", "floor", floors, "compositions/s")
-    run.record("floor_share", "rate against the floor", shares, "%", at_least=85)
+    record_rates(run, rates, floors, applies, at_least=85)
     run.record("writes", "writes", writes, "per composition", at_most=WRITES)
     run.record("cpu", "CPU, Fleet", [1000 * each for each in cpu], "ms per composition")
     run.record("addition.p50", "one more namespace, p50", milliseconds(latencies, 50), "ms", at_most=200)
